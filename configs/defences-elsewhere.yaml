@@ -14,7 +14,7 @@ server: {name: fedavg}
 attack: {name: label-flip, clients: 0.4}
 calibrate: true
 sweep:
-  grid: {seed: [10], edge: [oracle, class-audit]}
+  grid: {seed: [10, 11, 12], edge: [oracle, class-audit]}
   rows:
     - {data.partition: {name: dirichlet, alpha: 0.3}}
     - {data.partition: iid}

@@ -23,11 +23,11 @@ sweep:
     - {attack.clients: 0.6, edge: {name: fltrust, alpha: 1.0}}
     - {attack.clients: 0.6, edge: fedgreed}
     - {attack.clients: 0.6, edge: geometric-median}
-    - {attack.clients: 0.6, edge: {name: centred-clipping, tau: 2.0}}
+    - {attack.clients: 0.6, edge: {name: centred-clipping, tau: 0.5, iterations: 3}}
     - {attack.clients: 0.6, edge: median}
     - {attack.clients: 0.6, edge: {name: trimmed-mean, true_attacker_count: true}}
     - {attack.clients: 0.6, edge: {name: multikrum, true_attacker_count: true}}
-    - {attack.clients: 0.6, edge: {name: validation-only, passes: 2}}
+    - {attack.clients: 0.6, edge: {name: validation-only, passes: 4}}
     - {attack.clients: 0.4, edge: oracle}
     - {attack.clients: 0.4, edge: class-audit}
     - {attack.clients: 0.2, edge: oracle}

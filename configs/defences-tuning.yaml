@@ -16,11 +16,19 @@ calibrate: true
 sweep:
   grid: {seed: [0]}
   rows:
-    - {edge: class-audit}
-    - {edge: class-audit, training.balanced_loss: true}
+    - {edge: {name: centred-clipping, tau: 0.1}}
     - {edge: {name: centred-clipping, tau: 0.5}}
     - {edge: {name: centred-clipping, tau: 2.0}}
+    - {edge: {name: centred-clipping, tau: 10.0}}
+    - {edge: {name: centred-clipping, tau: 0.5, iterations: 3}}
+    - {edge: {name: fltrust, alpha: 0.3}}
     - {edge: {name: fltrust, alpha: 1.0}}
     - {edge: {name: fltrust, alpha: 3.0}}
+    - {edge: {name: fltrust, alpha: 10.0}}
+    - {edge: fedgreed}
+    - {edge: {name: fedgreed, at_most: 2}}
+    - {edge: geometric-median}
+    - {edge: {name: geometric-median, iterations: 3}}
     - {edge: {name: validation-only, passes: 1}}
     - {edge: {name: validation-only, passes: 2}}
+    - {edge: {name: validation-only, passes: 4}}

@@ -1,4 +1,4 @@
-# Every defence against every attack, on the setting of label-flip-cpu. About an hour on two cores.
+# Every defence against every attack, on the setting of label-flip-cpu. Over an hour on two cores.
 rounds: 40
 data:
   name: cifar10
@@ -15,12 +15,13 @@ attack: {name: label-flip, clients: 0.4}
 calibrate: true
 sweep:
   rows:
+    - {attack: {name: label-flip, clients: 0.4}}
     - {attack: {name: sign-flip, clients: 0.4, scale: 1.0}}
     - {attack: {name: noise, clients: 0.4, sigma: 0.5}}
     - {attack: {name: scaling, clients: 0.4, scale: 10.0}}
     - {attack: {name: alie, clients: 0.4, z: 3.0}}
     - {attack: {name: free-rider, clients: 0.4}}
-    - {attack: {name: label-flip, clients: 0.4, start: 6, rounds_on: 5, rounds_off: 5}}
+    - {attack: {name: label-flip, clients: 0.4, start: 11, rounds_on: 8, rounds_off: 3}}
     - {attack: {name: blind-spot, clients: 0.4, budget: 2.0}}
     - {attack: {name: backdoor, clients: 0.4}}
   grid:
@@ -33,8 +34,8 @@ sweep:
       - {name: fltrust, alpha: 1.0}
       - fedgreed
       - geometric-median
-      - {name: centred-clipping, tau: 2.0}
+      - {name: centred-clipping, tau: 0.5, iterations: 3}
       - median
       - {name: trimmed-mean, true_attacker_count: true}
       - {name: multikrum, true_attacker_count: true}
-      - {name: validation-only, passes: 2}
+      - {name: validation-only, passes: 4}

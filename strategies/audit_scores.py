@@ -1,10 +1,11 @@
-"""The evidence of the class audit: what a model does on the classes that it claims to know.
+"""The evidence of the class audit: which images an update was trained on, and under which labels.
 
-A client with two classes scores near chance on ten, honest or not. On its own two, an honest
-client tells the validation images apart as their labels do, and one that was taught wrong does not.
+Training on cats under the label "dog" raises the logit for dog most on cats, and less on whatever
+the model finds like a cat. Random steps show how alike it finds the classes. Divide that likeness
+out of an update's effect on each class, and what remains is the table of images against labels.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,105 +15,116 @@ from strategies.logits import cross_entropy, softmax
 
 Classes = NDArray[np.intp]
 
-_RIDGE = 0.03
-_HELD = 0.8
-"""A class whose mean probability falls below this share of the global model's is not claimed."""
-_COMPETENT = 0.15
-"""The correlation with the labels from which the global model is believed about classes."""
+_RIDGE = 0.3
+_LOPSIDED = 0.8
+"""An update claims every class, unless this share of its effect is the same on all images."""
+_STANDS_OUT = 0.3
+"""A class is claimed if its logit rises by this share of the largest rise."""
+_COMPETENT = 0.1
+"""The skill from which honest clients of many classes have little left to teach."""
+_UNAUDITED_SCORE = 0.05
+"""One class leaves nothing to tell apart. It passes, but hardly mends a bad record."""
 
 
 @dataclass(frozen=True)
 class Evidence:
     claimed: Classes
+    score: float
+    """How far the images behind the claimed labels are of those very classes. Above 0 is honest."""
     gain: float = 0.0
-    """How far the loss on the claimed classes fell, against the global model's."""
-    agreement: float = 0.0
-    """The correlation of the change in the claimed logits with the true labels."""
-    resemblance: float = 0.0
-    """How far the claimed logits follow the global model's for the same classes, not for others."""
-    allowance: float = 0.0
-    """For the gain that large honest updates lose. Negative while there is everything to learn."""
-    reversal: float = 0.0
-    """How much better the opposite change would agree, where this one mainly lowers classes."""
-
-    @property
-    def merit(self) -> float:
-        """The part of the score that a vanishingly small update cannot earn."""
-        return self.gain + 0.6 * self.resemblance
-
-    @property
-    def score(self) -> float:
-        return self.merit + self.allowance + 0.2 * self.agreement - 0.5 * self.reversal
+    """How far the whole update would lower the loss on the claimed classes, to first order."""
+    confusion: tuple[int, int] | None = None
+    """A claimed label and the other class whose images it was taught on, if there is one."""
+    is_reversed: bool = False
 
 
 class Auditor:
-    """Compares models with one global model, by their logits on the validation images."""
+    """Reads the effects of steps from one model: the changes in its logits, [image, class]."""
 
-    def __init__(self, global_logits: Vector, labels: NDArray[np.int64]) -> None:
-        self.logits, self.labels = np.nan_to_num(global_logits).astype(np.float64), labels
-        self.identity = np.eye(global_logits.shape[1])
-        self.counts = np.bincount(labels, minlength=len(self.identity))
-        self.shares = softmax(self.logits).mean(axis=0)
-        centred = _centred(self.logits)
-        inner = centred.T @ centred
-        ridge = _RIDGE * np.trace(inner) / len(inner) + 1e-12
-        self.regression = np.linalg.solve(inner + ridge * self.identity, centred.T)
-        competence = _cosine(centred, _centred(self.identity[labels]))
-        self.belief = float(np.clip(competence / _COMPETENT, 0, 1))
+    def __init__(self, logits: Vector, random_effects: Vector, labels: NDArray[np.int64]) -> None:
+        # A class with no validation image can be neither claimed nor checked.
+        self.classes, self.labels, counts = np.unique(
+            labels, return_inverse=True, return_counts=True
+        )
+        self.logits = np.nan_to_num(logits).astype(np.float64)
+        self.averaging = (np.eye(len(counts)) / counts)[self.labels].T
+        """Takes values for each image to their mean over each class."""
+        responses = np.hstack([_centred(self._table(effect)) for effect in random_effects])
+        likeness = responses @ responses.T
+        ridge = _RIDGE * np.trace(likeness) / len(counts) + 1e-30
+        self.unmixing = np.linalg.inv(likeness + ridge * np.eye(len(counts)))
+        unbiased = self.logits[:, self.classes] - self._table(self.logits).mean(axis=0)
+        recall = np.trace(self.averaging @ softmax(unbiased)) / len(counts)
+        self.skill = max(0.0, float(recall * len(counts) - 1) / max(1, len(counts) - 1))
 
-    def examine(self, logits: Vector) -> Evidence:
-        evidence = self._on_classes(logits, self._claims(logits))
-        # An update with its sign flipped lowers a few classes, and so seems to claim the others.
-        shift = (logits - self.logits).mean(axis=0)
-        if len(shift) > 2 and np.mean((shift - shift.mean()) ** 3) < -0.5 * shift.std() ** 3:
-            cut = max((np.median(shift) + shift.min()) / 2, np.sort(shift)[1])
-            lowered = np.flatnonzero((shift <= cut) & (self.counts > 0))
-            opposite = self._on_classes(2 * self.logits - logits, lowered)
-            return replace(evidence, reversal=max(0.0, opposite.agreement - evidence.agreement))
-        return evidence
-
-    def _claims(self, logits: Vector) -> Classes:
-        """Classes with validation images that the model predicts often, and no less than before."""
-        least = min(0.05, 0.5 / len(self.counts))
-        shares = softmax(logits).mean(axis=0) * (self.counts > 0)
-        if np.sum(shares > least) > 2:
-            return np.flatnonzero(shares > np.maximum(least, _HELD * self.shares))
-        if np.sum(shares > least) < 2:  # the last batches can tip a two-class model towards one
-            shares = softmax(logits / 2).mean(axis=0) * (self.counts > 0)
-        return np.flatnonzero(shares > least)
-
-    def _on_classes(self, logits: Vector, claimed: Classes) -> Evidence:
+    def examine(self, effect: Vector) -> Evidence:
+        table = self._table(effect)
+        origins = self.unmixing @ _centred(table)
+        shift = table.mean(axis=0)
+        claimed = np.arange(len(shift))
+        if len(shift) > 2 and len(shift) * shift @ shift > _LOPSIDED * np.sum(table**2):
+            # The rise of the claimed logits as a whole is large, and says nothing of the images.
+            origins -= np.outer(origins @ shift, shift) / (shift @ shift)
+            claimed, lowered = _standing_out(shift), _standing_out(-shift)
+            # An update with its sign flipped lowers a few classes, and seems to claim the others.
+            opposite = _match(-origins, lowered)
+            is_lowering = np.mean(shift**3) < -0.6 * shift.std() ** 3
+            if is_lowering and opposite > max(0.0, _match(origins, claimed)):
+                return Evidence(self.classes[lowered], -opposite - self._bar(2), is_reversed=True)
         if len(claimed) < 2:
-            return Evidence(claimed)
-        rows = np.isin(self.labels, claimed)
-        labels = np.searchsorted(claimed, self.labels[rows])
-        # Every class counts alike, however many validation images it has.
-        weights = 1 / (self.counts[self.labels[rows]] * len(claimed))
-        own = logits[:, claimed].astype(np.float64)
-        new, old = _centred(own[rows], weights), _centred(self.logits[rows][:, claimed], weights)
-        truth = _centred(np.eye(len(claimed))[labels], weights)
-        gain = weights @ (cross_entropy(old, labels) - cross_entropy(new, labels))
-        roots = np.sqrt(weights)[:, None]
-
-        pattern = self.identity[:, claimed] - self.identity[:, claimed].mean(axis=1, keepdims=True)
-        likeness = _cosine(self.regression @ _centred(own), pattern)
-        expected = 0.4 + 0.2 * len(claimed) / len(self.identity)
-        # A model that hardly moved is like the global one, whatever it was taught.
-        moved = min(1.0, 2 * float(np.linalg.norm(new - old) / (np.linalg.norm(old) + 1e-12)))
+            return Evidence(self.classes[claimed], _UNAUDITED_SCORE)
         return Evidence(
-            claimed,
-            gain=float(np.clip(gain, -1, 1)),
-            agreement=_cosine(roots * (new - old), roots * truth),
-            resemblance=self.belief * moved * (likeness - expected),
-            allowance=0.04 * self.belief * moved - 0.02 * (1 - self.belief),
+            self.classes[claimed],
+            score=_match(origins, claimed) - self._bar(len(claimed)),
+            gain=self.gain(effect, self.classes[claimed]),
+            confusion=self._confusion(origins, claimed),
         )
 
+    def gain(self, effect: Vector, classes: Classes) -> float:
+        """How far `effect` lowers the loss on these classes, with all of them weighted alike."""
+        claimed = np.searchsorted(self.classes, classes)
+        rows = np.isin(self.labels, claimed)
+        labels = np.searchsorted(claimed, self.labels[rows])
+        weights = self.averaging[claimed].mean(axis=0)[rows]
+        before = self.logits[np.ix_(rows, classes)]
+        # Without each class's bias, which only reflects the client's class shares.
+        old, new = (
+            weights @ cross_entropy(logits - weights @ logits, labels)
+            for logits in (before, before + effect[np.ix_(rows, classes)])
+        )
+        return float(np.nan_to_num(old - new, nan=-np.inf))
 
-def _centred(logits: Vector, weights: Vector | None = None) -> Vector:
-    """Without each class's bias, which only reflects the client's class shares."""
-    unbiased = logits - (logits.mean(axis=0) if weights is None else weights @ logits)
+    def _table(self, effect: Vector) -> Vector:
+        """[class of the images, logit]"""
+        table = self.averaging @ np.nan_to_num(effect[:, self.classes], posinf=0, neginf=0)
+        return table - table.mean(axis=1, keepdims=True)
+
+    def _bar(self, claims: int) -> float:
+        """The match to beat. As the model learns, honest ones fade and false ones turn negative."""
+        is_broad = claims > 2 or claims == len(self.classes)
+        return 0.18 - 0.2 * self.skill - 0.3 * is_broad * min(1.0, self.skill / _COMPETENT)
+
+    def _confusion(self, origins: Vector, claimed: Classes) -> tuple[int, int] | None:
+        taught = _centred(origins[:, claimed])
+        excess = taught - taught[claimed, np.arange(len(claimed))]
+        source, label = np.unravel_index(excess.argmax(), excess.shape)
+        pair = self.classes[[claimed[label], source]].tolist()
+        return (pair[0], pair[1]) if excess.max() > 0 else None
+
+
+def _standing_out(shift: Vector) -> Classes:
+    rise = shift - np.median(shift)
+    return np.flatnonzero(rise > _STANDS_OUT * rise.max())
+
+
+def _match(origins: Vector, claimed: Classes) -> float:
+    """Trace over nuclear norm: 1 only if each label draws on its own class, in whatever amounts."""
+    if len(claimed) < 2:
+        return 0.0
+    taught = _centred(origins[:, claimed])
+    return float(np.trace(taught[claimed]) / (np.linalg.norm(taught, "nuc") + 1e-300))
+
+
+def _centred(table: Vector) -> Vector:
+    unbiased = table - table.mean(axis=0)
     return unbiased - unbiased.mean(axis=1, keepdims=True)
-
-
-def _cosine(a: Vector, b: Vector) -> float:
-    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))

@@ -14,24 +14,23 @@ from strategies.context import StrategyContext
 from strategies.updates import Update
 from strategies.vectors import changes, clipping_factors, norms
 
-_GLARING = 0.3
-"""A round this far below the threshold is dropped, however good the client's record."""
+_STEP = 0.01
+"""Effects are read this share of the model's length away from it, where they are still linear."""
+_HARMFUL, _RUINOUS = -0.3, -1.0
+"""Gains that no good record excuses: in a round that fails the audit, and in any round."""
 _UNAUDITED_REACH = 0.25
 """The share of the bound left to a one-class update, where others could be audited."""
 
 
-def objection(evidence: Evidence, scores: Sequence[float], threshold: float) -> str:
-    """Why to drop a client with these recent scores, this round's last. Empty if it stays."""
-    if fmean(scores) > threshold and scores[-1] > threshold - _GLARING:
-        return ""
+def objection(evidence: Evidence, threshold: float) -> str:
+    """Why a client's record is too poor, as far as this round shows."""
     if evidence.score > threshold:
         return "this round passes, but its recent rounds did not"
-    if evidence.reversal > 0.2:
-        return "the opposite of its update fits the validation labels far better"
-    classes = ", ".join(map(str, evidence.claimed[:8])) + ", ..." * (len(evidence.claimed) > 8)
-    if evidence.resemblance < 0 and evidence.resemblance < evidence.gain:
-        return f"what it calls classes {classes} looks like other classes"
-    return f"it tells its own classes ({classes}) apart worse than the global model"
+    if evidence.is_reversed:
+        return "its update is the opposite of an honest one"
+    if evidence.confusion:
+        return "what it calls class {} looks like class {}".format(*evidence.confusion)
+    return "its update teaches too little about the classes that it claims"
 
 
 def typical(lengths: Vector, merits: Vector) -> float:
@@ -50,19 +49,21 @@ class ClassAudit(Aggregator):
         self,
         context: StrategyContext,
         *,
-        threshold: float = -0.01,
+        threshold: float = 0.0,
         history: PositiveInt = 10,
         bound: PositiveFloat = 2.0,
+        probes: PositiveInt = 3,
     ) -> None:
-        self.context, self.threshold, self.history, self.bound = context, threshold, history, bound
+        self.context, self.threshold, self.history = context, threshold, history
+        self.bound, self.probes = bound, probes
         self.scores: dict[int, list[float]] = {}
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        own, *theirs = self.context.logits([model, *(update.weights for update in updates)])
-        auditor = Auditor(own, self.context.labels)
-        evidence = [auditor.examine(z) if np.isfinite(z).all() else None for z in theirs]
-        verdicts = [self._judge(model, *pair) for pair in zip(updates, evidence, strict=True)]
-        kept = {i: found for i, found in enumerate(evidence) if found and verdicts[i].kept}
+        auditor, evidence = self._examine(model, updates)
+        verdicts = [
+            self._judge(model, auditor, *pair) for pair in zip(updates, evidence, strict=True)
+        ]
+        kept = {i: found for i, found in enumerate(evidence) if verdicts[i].kept}
         if not kept:
             return Outcome(None, verdicts)
         shares = normalised([updates[i].votes for i in kept])
@@ -71,19 +72,41 @@ class ClassAudit(Aggregator):
         chosen = [updates[i] for i in kept]
         return Outcome(self._bounded_mean(model, chosen, list(kept.values()), shares), verdicts)
 
-    def _judge(self, model: Weights, update: Update, evidence: Evidence | None) -> Verdict:
-        scores = [*self.scores.get(update.sender, []), evidence.score if evidence else -1.0]
-        scores = self.scores[update.sender] = scores[-self.history :]
+    def _examine(self, model: Weights, updates: Sequence[Update]) -> tuple[Auditor, list[Evidence]]:
+        names = self.context.parameters
+        start, steps = flatten(model, names), changes(model, updates, names)
+        probes = self.context.rng.standard_normal((self.probes, len(start)), dtype=np.float32)
+        reach = _STEP * max(1.0, float(norms(start)))
+        factors = clipping_factors(np.concatenate([norms(steps), norms(probes)]), reach)
+        nearby = [
+            unflatten(start + factor * step, model, names)
+            for factor, step in zip(factors.tolist(), [*steps, *probes], strict=True)
+        ]
+        logits = self.context.logits([model, *nearby])
+        effects = (logits[1:] - logits[0]) / factors[:, None, None]
+        auditor = Auditor(logits[0], effects[len(steps) :], self.context.labels)
+        return auditor, [auditor.examine(effect) for effect in effects[: len(steps)]]
+
+    def _judge(
+        self, model: Weights, auditor: Auditor, update: Update, evidence: Evidence
+    ) -> Verdict:
+        scores = [*self.scores.get(update.sender, []), evidence.score][-self.history :]
+        self.scores[update.sender] = scores
         names = self.context.parameters
         length = norms(changes(model, [update], names)[0])
-        if evidence is None:
-            reason = "its outputs are not finite"
-        elif not length:
+        least_gain = _RUINOUS if evidence.score > self.threshold else _HARMFUL
+        reason = ""
+        if not length:
             reason = "it returned the model unchanged"
+        elif fmean(scores) <= self.threshold:
+            reason = objection(evidence, self.threshold)
         elif len(evidence.claimed) < 2 and length > 3 * _size(model, names):
-            reason = "it predicts one class, with an update far larger than the model"
-        else:
-            reason = objection(evidence, scores, self.threshold)
+            reason = "it claims one class, with an update far larger than the model"
+        elif evidence.gain < least_gain:  # only an estimate, so the model has the last word
+            [logits] = self.context.logits([update.weights])
+            if auditor.gain(logits - auditor.logits, evidence.claimed) < least_gain:
+                reason = "it tells its own classes apart far worse than the global model"
+                scores[-1] = min(scores[-1], _HARMFUL)
         return Verdict(
             kept=not reason,
             weight=0.0,
@@ -99,7 +122,7 @@ class ClassAudit(Aggregator):
         evidence: Sequence[Evidence],
         shares: Vector,
     ) -> Weights:
-        merits = np.array([max(0.0, found.merit) for found in evidence])
+        merits = np.array([max(0.0, found.gain) for found in evidence])
         audited = np.array([len(found.claimed) > 1 for found in evidence])
         reach = np.where(audited | ~audited.any(), 1.0, _UNAUDITED_REACH)
         parameters = self.context.parameters

@@ -83,12 +83,44 @@ def test_honest_clients_of_one_class_stay():
     assert all(kept(blobs.judge(*(blobs.honest([label]) for label in range(10)))))
 
 
-def test_free_riders_and_broken_models_are_named():
+def test_free_riders_and_overflowing_models_are_named():
     blobs = Blobs()
     with np.errstate(all="ignore"):
-        outcome = blobs.judge(blobs.model, {"w": np.full_like(blobs.model["w"], 3e38)})
+        outcome = blobs.judge(blobs.model, {"w": np.sign(blobs.model["w"]) * 3e38})
     assert "unchanged" in outcome.verdicts[0].reason
-    assert "not finite" in outcome.verdicts[1].reason
+    assert "far worse" in outcome.verdicts[1].reason
+
+
+def test_a_flipper_is_told_which_images_it_mislabelled():
+    blobs = Blobs()
+    [verdict] = blobs.judge(blobs.flipper((0, 1))).verdicts
+    assert verdict.reason in (
+        "what it calls class 9 looks like class 0",
+        "what it calls class 8 looks like class 1",
+    )
+
+
+def test_an_edge_of_noise_alone_gives_no_model():
+    blobs = Blobs()
+    noisy = [{"w": blobs.model["w"] + blobs.rng.normal(size=(41, 10))} for _ in range(30)]
+    assert blobs.judge(*noisy).model is None
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_the_size_of_an_update_hides_neither_a_flip_of_labels_nor_of_sign(scale):
+    blobs = Blobs()
+    start = blobs.model["w"]
+    honest, flipper = (
+        model["w"] - start for model in (blobs.honest((0, 1)), blobs.flipper((0, 1)))
+    )
+    outcome = blobs.judge(*({"w": start + scale * step} for step in (honest, flipper, -honest)))
+    assert kept(outcome) == [True, False, False]
+
+
+def test_a_class_without_validation_images_is_left_out():
+    blobs = Blobs(validation=[30] * 4 + [0] + [30] * 5)
+    outcome = blobs.judge(blobs.honest((5, 8)), blobs.flipper((1, 2)))
+    assert kept(outcome) == [True, False]
 
 
 def test_a_payload_that_the_audit_cannot_see_is_bounded():
