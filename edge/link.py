@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from edge.gate import Gate
+from edge.gate import Gate, Traffic
 from edge.grid import FINAL, failure
+from edge.parcel import decoded, encoded, unwrapped, wrapped
 from edge.relay import NotReadyError
 
 log = logging.getLogger("hedgerow")
 
 _REMIND_SECONDS = 10
 _RETRY_SECONDS = 2
+_AWAY, _WORKING = "not connected", "working"
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,8 @@ class Link:
         replies = dict(current.replies)
         for member in asked:
             self._absent.pop(member, None)
-            if (
-                member not in replies
-                and current.states.get(member, "not connected") == "not connected"
-            ):
-                self._absent[member] = self.gate.arrivals[self.members[member].node]
+            if member not in replies and current.states.get(member, _AWAY) == _AWAY:
+                self._absent[member] = self._traffic(member).arrivals
         if len(replies) < quorum:
             raise NotReadyError(
                 f"{len(replies)} of its clients answered, and its quorum is {quorum}"
@@ -96,14 +95,13 @@ class Link:
         while not current.closed.is_set() and member not in current.replies:
             try:
                 if node not in self.grid.get_node_ids():
-                    current.states[member] = "not connected"
+                    current.states[member] = _AWAY
                     current.closed.wait(max(0.5, self._pause))
                     continue
-                self.gate.uploaded[node] = 0
-                current.states[member] = "working"
-                content = RecordDict({**instruction.content, "brief": brief})
+                self._traffic(member).uploaded = 0
+                current.states[member] = _WORKING
                 reply = self._send(
-                    Message(content, node, MessageType.TRAIN, ttl=self.deadline), current
+                    RecordDict({**instruction.content, "brief": brief}), node, current
                 )
             except Exception as error:  # what a node sends can trip Flower's decoding in any way
                 reply = failure(instruction, f"unreadable reply ({type(error).__name__})")
@@ -119,24 +117,35 @@ class Link:
                 current.states[member] = " ".join(str(reply.error.reason).split())[:200]
                 current.closed.wait(_RETRY_SECONDS)
 
-    def _send(self, message: Message, current: _Round) -> Message | None:
+    def _send(self, content: RecordDict, node: int, current: _Round) -> Message | None:
         """None if the node has restarted, and so has lost the message."""
-        node = message.metadata.dst_node_id
-        arrivals, ids = self.gate.arrivals[node], list(self.grid.push_messages([message]))
+        traffic = self.gate.traffic[node]
+        arrivals = traffic.arrivals
+        message = Message(wrapped(encoded(content)), node, MessageType.TRAIN, ttl=self.deadline)
+        ids = list(self.grid.push_messages([message]))
+        del message  # a copy of the model for each node, which the SuperLink now has
         if not (ids and all(ids)):
             current.closed.wait(_RETRY_SECONDS)
             return None
+        traffic.mailed += 1
         expiry = time.monotonic() + 2 * self.deadline
         # Pulling goes on after the round has closed, so that the SuperLink can free a late reply.
-        while self.gate.arrivals[node] == arrivals and time.monotonic() < expiry:
+        while traffic.arrivals == arrivals and time.monotonic() < expiry:
             time.sleep(_RETRY_SECONDS if current.closed.is_set() else self._pause)
+            if traffic.is_uploading:  # Flower would back off for seconds over a missing piece
+                continue
             for reply in self.grid.pull_messages(ids):
+                if reply.has_content():
+                    reply.content = decoded(unwrapped(reply.content))
                 return reply
         return None
 
+    def _traffic(self, member: int) -> Traffic:
+        return self.gate.traffic[self.members[member].node]
+
     def _is_over_cap(self, member: int, current: _Round) -> bool:
-        is_asked = current.states.get(member) == "working"
-        return is_asked and self.gate.uploaded[self.members[member].node] > self.gate.cap
+        is_asked = current.states.get(member) == _WORKING
+        return is_asked and self._traffic(member).uploaded > self.gate.cap
 
     def _oversized(self, instruction: Message) -> Message:
         return failure(
@@ -145,7 +154,7 @@ class Link:
 
     def _is_gone(self, member: int) -> bool:
         """A member that has left costs one deadline, and not one in every round."""
-        return self._absent.get(member) == self.gate.arrivals[self.members[member].node]
+        return self._absent.get(member) == self._traffic(member).arrivals
 
     def _named(self, waiting: list[int], current: _Round) -> str:
         return ", ".join(

@@ -12,10 +12,9 @@ from pathlib import Path
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
-from flwr.proto.recorddict_pb2 import RecordDict as Wire
 
 from edge.grid import FINAL
+from edge.parcel import decoded, encoded, unwrapped, wrapped
 
 _CONTENT, _FINAL_ERROR, _MISHAP = b"C", b"F", b"M"
 _CONNECT_SECONDS = 120
@@ -35,10 +34,10 @@ def relay(message: Message, context: Context) -> Message:
         time.sleep(0.2)
     # Only send_bytes and recv_bytes: this class's send and recv would pickle.
     with Client(address, "AF_UNIX") as connection:
-        connection.send_bytes(_encoded(message.content))
+        connection.send_bytes(unwrapped(message.content))
         kind, body = connection.recv_bytes(), connection.recv_bytes()
     if kind == _CONTENT:
-        return Message(_decoded(body), reply_to=message)
+        return Message(wrapped(body), reply_to=message)
     return Message(Error(FINAL if kind == _FINAL_ERROR else 0, body.decode()), reply_to=message)
 
 
@@ -54,7 +53,7 @@ def serve(address: Path, handle: Callable[[RecordDict], RecordDict | str | None]
         while going_on:
             with listener.accept() as connection:
                 try:
-                    instruction = _decoded(connection.recv_bytes())
+                    instruction = decoded(connection.recv_bytes())
                 except (EOFError, ConnectionError):  # the relay was killed
                     continue
                 try:
@@ -66,15 +65,7 @@ def serve(address: Path, handle: Callable[[RecordDict], RecordDict | str | None]
                     if isinstance(answer, str):
                         kind, body = _FINAL_ERROR, answer.encode()
                     else:
-                        kind, body = _CONTENT, _encoded(answer or RecordDict())
+                        kind, body = _CONTENT, encoded(answer or RecordDict())
                 with contextlib.suppress(ConnectionError):
                     connection.send_bytes(kind)
                     connection.send_bytes(body)
-
-
-def _encoded(content: RecordDict) -> bytes:
-    return recorddict_to_proto(content).SerializeToString()
-
-
-def _decoded(body: bytes) -> RecordDict:
-    return recorddict_from_proto(Wire.FromString(body))

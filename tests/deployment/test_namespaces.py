@@ -44,19 +44,8 @@ def network():
             ip("netns", "add", namespace(name))
         ip("-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
         for name in HOSTS:
-            ip(
-                "-n",
-                switch,
-                "link",
-                "add",
-                f"to-{name}",
-                "type",
-                "veth",
-                "peer",
-                "eth0",
-                "netns",
-                namespace(name),
-            )
+            peer = ("peer", "eth0", "netns", namespace(name))
+            ip("-n", switch, "link", "add", f"to-{name}", "type", "veth", *peer)
             ip("-n", switch, "link", "set", f"to-{name}", "master", "bridge0", "up")
             ip("-n", namespace(name), "address", "add", f"{address(name)}/24", "dev", "eth0")
             for link in ("lo", "eth0"):
