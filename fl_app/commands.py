@@ -18,7 +18,7 @@ from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError
 from fl_app.progress import Watcher
 from fl_app.runs.census import refuse_changed_data
-from fl_app.runs.files import write_json
+from fl_app.runs.files import make_writable_folder, write_json
 from fl_app.runs.folder import FORMAT, RunFolder, fresh_path, lock, refuse_if_used
 
 # PyTorch and Matplotlib are imported late below, so that a bad config is refused at once.
@@ -48,6 +48,7 @@ def resume(path: Path, ray_address: str | None, console: Console) -> RunFolder:
         if not (folder.path / "report.html").exists():
             _report([folder], folder.path, console)
         return folder
+    make_writable_folder(folder.path)
     check(config.model_dump())
     _check_cluster(ray_address)
     return _complete(config, folder, ray_address, console)
@@ -98,10 +99,7 @@ def sweep(
 
     needs = [preflight(config) for config in configs]
     names = [f"runs/{_run_name(config)}" for config in configs]
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write to {home}: {error.strerror}") from error
+    make_writable_folder(home)
     with lock(home):
         write_json(manifest, {"format": FORMAT, "runs": names})
         folders = [_open_or_create(home / n, c) for n, c in zip(names, configs, strict=True)]

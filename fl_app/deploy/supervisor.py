@@ -16,6 +16,7 @@ from fl_app.deploy.holdings import Holdings
 from fl_app.deploy.news import has_ended, log_to, raise_any_error, report_outcome
 from fl_app.deploy.services import Services
 from fl_app.errors import InputError, RunError
+from fl_app.runs.files import make_writable_folder
 from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.summary import conclude
 
@@ -26,6 +27,7 @@ _LINGER_SECONDS = 3
 def start(path: Path, console: Console) -> None:
     bundle = Bundle(path)
     participant, config = bundle.open()
+    make_writable_folder(bundle.path)
     with lock(bundle.path):
         bundle.path.chmod(0o700)  # which a copy may have lost
         holdings = Holdings(bundle, participant, config)

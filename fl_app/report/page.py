@@ -16,7 +16,7 @@ from fl_app.report.study import Study
 from fl_app.report.style import RC, Exhibit
 from fl_app.report.tables import TEXT_COLUMNS, display_rows, sentence, write_tables
 from fl_app.report.template import PAGE
-from fl_app.runs.files import write_atomically
+from fl_app.runs.files import make_writable_folder, write_atomically
 from fl_app.runs.folder import RunFolder, dump_yaml
 
 _FIGURES = (
@@ -33,7 +33,7 @@ _FIGURES = (
 def write_report(folders: Sequence[RunFolder], page: Path, console: Console | None = None) -> Path:
     study = Study(folders)
     beside = page.with_name(f"{page.stem}-files")
-    beside.mkdir(parents=True, exist_ok=True)
+    make_writable_folder(beside)
     write_tables(study, beside)
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font|constrained_layout")

@@ -16,6 +16,7 @@ from fl_app.report.study import Run, Study
 from fl_app.report.style import ATTACKER, DROPPED, INK, KEPT, WIDTH, Exhibit, wrapped
 
 _MOST_CLIENTS, _MOST_MAPS, _LARGEST_CIRCUIT = 200, 3, 120
+_NO_EDGE = -1
 
 
 def dropped_clients(study: Study) -> Iterator[Exhibit]:
@@ -106,8 +107,12 @@ def circuit_diagram(study: Study) -> Iterator[Exhibit]:
 def _seating(run: Run) -> list[int]:
     """Clients by edge, and within an edge the attackers last."""
     clients: list[dict[str, Any]] = run.census["clients"]
-    order = sorted(range(len(clients)), key=lambda c: clients[c]["edge"] or 0)[:_MOST_CLIENTS]
-    return sorted(order, key=lambda c: (clients[c]["edge"] or 0, clients[c]["malicious"]))
+    order = sorted(range(len(clients)), key=lambda c: _edge_of(clients[c]))[:_MOST_CLIENTS]
+    return sorted(order, key=lambda c: (_edge_of(clients[c]), clients[c]["malicious"]))
+
+
+def _edge_of(client: dict[str, Any]) -> int:
+    return _NO_EDGE if client["edge"] is None else client["edge"]
 
 
 def _sample_note(run: Run) -> str:
@@ -133,12 +138,10 @@ def _mark_clients(axes: Axes, run: Run, seats: list[int]) -> None:
         axes.set_yticks([], [])
         axes.set_ylabel("Clients", labelpad=12)
         return
-    edges, starts, sizes = np.unique(
-        [c["edge"] for c in clients], return_index=True, return_counts=True
-    )
+    seated = list(map(_edge_of, clients))
+    edges, starts, sizes = np.unique(seated, return_index=True, return_counts=True)
     for start in starts[1:]:
         axes.axhline(start - 0.5, color=INK, lw=0.7)
+    names = ["revoked" if edge == _NO_EDGE else f"edge {edge}" for edge in edges]
     every = -(-len(edges) // 20)
-    axes.set_yticks(
-        (starts + (sizes - 1) / 2)[::every], [f"edge {edge}" for edge in edges[::every]]
-    )
+    axes.set_yticks((starts + (sizes - 1) / 2)[::every], names[::every])

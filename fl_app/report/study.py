@@ -15,6 +15,7 @@ from fl_app.errors import InputError
 from fl_app.report.labels import label
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import RunFolder
+from fl_app.runs.summary import current_summary
 
 REFERENCES = ("oracle", "validation-only")
 
@@ -24,7 +25,7 @@ class Run:
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.path = folder, folder.path
-        self.config, self.summary = folder.config, folder.summary()
+        self.config, self.summary = folder.config, current_summary(folder)
 
     @cached_property
     def rounds(self) -> pd.DataFrame:

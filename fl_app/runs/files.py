@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from fl_app.errors import InputError
@@ -34,6 +35,15 @@ def append(file: Path, text: str) -> int:
             return stream.tell()
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(file)) from error
+
+
+def make_writable_folder(path: Path) -> None:
+    """Refuse now a folder that the first write would fail in."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from error
 
 
 def write_json(file: Path, value: Any) -> None:

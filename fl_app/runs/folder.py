@@ -22,7 +22,14 @@ from fl_app.config.checks import validate
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config
 from fl_app.errors import InputError
-from fl_app.runs.files import append, csv_text, read_json, write_atomically, write_json
+from fl_app.runs.files import (
+    append,
+    csv_text,
+    make_writable_folder,
+    read_json,
+    write_atomically,
+    write_json,
+)
 from strategies.arrays import Weights
 
 FORMAT = 1
@@ -56,14 +63,10 @@ class RunFolder:
     def create(cls, path: Path, config: Config) -> "RunFolder":
         folder = cls(path)
         refuse_if_used(folder.path)
-        try:
-            folder.path.mkdir(parents=True, exist_ok=True)
-            with lock(folder.path):
-                refuse_if_used(folder.path)
-                settings = config.model_dump(mode="json")
-                write_atomically(folder.config_file, dump_yaml(settings))
-        except OSError as error:
-            raise InputError(f"cannot write to {folder.path}: {error.strerror}") from error
+        make_writable_folder(folder.path)
+        with lock(folder.path):
+            refuse_if_used(folder.path)
+            write_atomically(folder.config_file, dump_yaml(config.model_dump(mode="json")))
         return folder
 
     @classmethod
@@ -106,15 +109,8 @@ class RunFolder:
         checkpoint = None
         if self.checkpoint_file.exists():
             arrays, _ = read_tensors(self.checkpoint_file)
-            checkpoint = Checkpoint(
-                self.completed_rounds(),
-                {k.removeprefix("model/"): v for k, v in arrays.items() if k.startswith("model/")},
-                {
-                    k[len("state/") :]: v.tobytes()
-                    for k, v in arrays.items()
-                    if k.startswith("state/")
-                },
-            )
+            states = {name: state.tobytes() for name, state in _under("state/", arrays).items()}
+            checkpoint = Checkpoint(self.completed_rounds(), _under("model/", arrays), states)
         header = csv_text([DECISION_COLUMNS]).encode()
         write_atomically(self.rounds_file, self.committed(self.rounds_file))
         write_atomically(self.decisions_file, self.committed(self.decisions_file) or header)
@@ -139,6 +135,10 @@ class RunFolder:
         if not self.checkpoint_file.exists():
             return {}
         return read_tensors(self.checkpoint_file, arrays=False)[1]
+
+
+def _under(prefix: str, arrays: Weights) -> Weights:
+    return {name.removeprefix(prefix): v for name, v in arrays.items() if name.startswith(prefix)}
 
 
 @contextmanager

@@ -35,12 +35,12 @@ class Recorder:
         """What the round's replies and reports say, without the models that came with them."""
         edges = self.layout.edges
         reports = {edge: read_report(content) for edge, content in result.contents.items() if edges}
+        members = list(map(set, edges))
         judged = [
             Judged("edge", edge, client, verdict)
             for edge, report in reports.items()
-            for members in [set(edges[edge])]
             for client, verdict in report.verdicts
-            if client in members  # an edge speaks for its own clients only
+            if client in members[edge]  # an edge speaks for its own clients only
         ]
         judged += [
             Judged("server", node if edges else None, None if edges else node, verdict)

@@ -26,12 +26,24 @@ _FROM_LAST_ROUND = (
 
 
 def summarise(folder: RunFolder, status: Status, error: str | None = None) -> None:
+    folder.write_summary(_from_records(folder, status, error))
+
+
+def current_summary(folder: RunFolder) -> dict[str, Any]:
+    """The saved one, brought up to date if the run was killed or is still under way."""
+    saved = folder.summary()
+    if saved["rounds"] == folder.completed_rounds():
+        return saved
+    return saved | _from_records(folder, saved["status"], saved.get("error"))
+
+
+def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[str, Any]:
     rounds = folder.rounds()
     last = rounds[-1] if rounds else {}
     facts = read_json(folder.federation_file) if folder.federation_file.exists() else {}
     model, notes = read_tensors(folder.model_file) if rounds else ({}, {})
     changes = np.diff([record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]])
-    summary = {
+    return {
         "status": status,
         "error": error,
         "rounds": len(rounds),
@@ -47,7 +59,6 @@ def summarise(folder: RunFolder, status: Status, error: str | None = None) -> No
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("hedgerow", "flwr", "torch", "numpy")},
     }
-    folder.write_summary(summary)
 
 
 def conclude(folder: RunFolder, status: Status, error: str | None = None) -> None:

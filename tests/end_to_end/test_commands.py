@@ -1,6 +1,8 @@
 """The `hedgerow` command on Flower's real engine."""
 
 import json
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +13,7 @@ import pytest
 
 from fl_app import flower
 from fl_app.runs.folder import RunFolder
-from tests.processes import assert_all_end, family, hedgerow, sets, started, wait_for
+from tests.processes import HEDGEROW, assert_all_end, family, hedgerow, sets, started, wait_for
 from tests.support import ROOT, SMALL, new_run, run_here
 
 engine = pytest.mark.xdist_group("flower")
@@ -84,6 +86,27 @@ def test_a_sweep_carries_on_past_a_failed_run_in_a_folder_with_our_package_names
 def test_bad_input_exits_2_and_writes_nothing(tmp_path, arguments, message):
     assert message in hedgerow(*arguments, cwd=tmp_path, status=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_read_only_folder_is_named_and_stays_whole(tmp_path):
+    def crash(number):
+        if number == 2:
+            raise KeyboardInterrupt
+
+    folder = new_run(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        run_here(folder, crash)
+    saved = {file: file.read_bytes() for file in folder.path.iterdir()}
+    folder.path.chmod(0o555)
+    # Root writes anywhere, unless it gives that power up.
+    bound = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    for arguments in (["run"], ["sweep", "quickstart"], ["resume", "."], ["report", "."]):
+        done = subprocess.run(
+            [*bound, HEDGEROW, *arguments], cwd=folder.path, capture_output=True, text=True
+        )
+        assert done.returncode == 2, done.stderr
+        assert re.fullmatch(rf"Error: cannot write to {folder.path}.*denied\n", done.stderr)
+    assert {file: file.read_bytes() for file in folder.path.iterdir()} == saved
 
 
 def test_list():

@@ -37,12 +37,8 @@ def write_examples(folder):
 def test_the_examples_train(simulate, tmp_path, monkeypatch, setting):
     write_examples(tmp_path)
     monkeypatch.chdir(tmp_path)
-    assert (
-        simulate(setting, "rounds=1 data.limit=32 data.partition=iid data.scoring=20").rounds()[0][
-            "usable_replies"
-        ]
-        == 8
-    )
+    folder = simulate(setting, "rounds=1 data.limit=32 data.partition=iid data.scoring=20")
+    assert folder.rounds()[0]["usable_replies"] == 8
 
 
 def test_links_lead_somewhere():
@@ -106,9 +102,10 @@ def test_the_wheel_follows_the_manual(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_git_install_sweeps_the_quick_start_with_a_plug_in(tmp_path):
+def test_a_git_install_runs_the_quick_start_and_sweeps_it_with_a_plug_in(tmp_path):
     run = install(f"git+file://{ROOT}", tmp_path / "env")
     (folder := tmp_path / "empty").mkdir()
     write_examples(folder)
     grid = "'sweep.grid={edge: [class-audit, best.py:KeepBest]}'"
+    assert "class-audit reached" in run("hedgerow run", folder)
     assert "best.py:KeepBest" in run(f"hedgerow sweep quickstart --set {grid}", folder)

@@ -7,8 +7,10 @@ from scipy import stats
 
 import hedgerow
 from fl_app.report.labels import label
+from fl_app.report.portraits import dropped_clients
+from fl_app.report.study import Study
 from fl_app.report.tables import latex, markdown
-from fl_app.runs.files import csv_text
+from fl_app.runs.files import csv_text, read_json, write_json
 from tests.support import configured, new_run, run_here, write_pictures
 
 HOSTILE = "=<img src=x onerror=alert(1)> $\\bad{$ | é"
@@ -109,3 +111,25 @@ def test_a_setting_that_only_follows_another_is_listed_apart():
     labels = label([configured("edge=fedavg"), configured("edge=median training.lr=1")])
     assert [method for _, method in labels.names] == ["fedavg", "median"]
     assert labels.unnamed == ["training.lr"]
+
+
+def test_a_revoked_client_under_no_edge_is_still_drawn(tmp_path):
+    folder = run_here(new_run(tmp_path, "rounds=1"))
+    census = read_json(folder.federation_file)
+    census["clients"][0]["edge"] = None
+    write_json(folder.federation_file, census)
+    [exhibit] = dropped_clients(Study([folder]))
+    names = [tick.get_text() for tick in exhibit.figure.axes[0].get_yticklabels()]
+    assert names == ["revoked", "edge 0", "edge 1"]
+
+
+def test_a_killed_run_is_reported_as_far_as_it_got(tmp_path):
+    def crash(number):
+        if number == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_here(folder := new_run(tmp_path), crash)
+    [run] = hedgerow.load(folder.path).runs
+    assert (run.summary["status"], run.summary["rounds"]) == ("interrupted", 2)
+    assert run.summary["accuracy"] == folder.rounds()[1]["accuracy"]
