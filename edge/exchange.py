@@ -34,6 +34,7 @@ def admit(
 ) -> Intake:
     """Attribute each reply by the instruction that it answers, never by what it claims."""
     answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
+    layout = [(name, str(values.dtype)) for name, values in model.items()]
     intake = Intake()
     for instruction in sorted(instructions, key=lambda message: message.metadata.dst_node_id):
         sender = instruction.metadata.dst_node_id
@@ -50,8 +51,7 @@ def admit(
             intake.refusals[sender] = " ".join(str(error).split())[:_REASON_LIMIT]
             continue
         [arrays] = reply.content.array_records.values()
-        was_converted = any(values.flags.writeable for values in update.weights.values())
-        if was_converted or list(arrays) != list(model):
+        if [(name, array.dtype) for name, array in arrays.items()] != layout:
             arrays = pack(update.weights)
         metrics = MetricRecord({EXAMPLES: update.examples, VOTES: update.votes})
         content = RecordDict({"arrays": arrays, "metrics": metrics})

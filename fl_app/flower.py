@@ -48,11 +48,8 @@ def environment(home: Path, *, keeps_home: bool = False) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     paths = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]  # noqa: PTH100
-    no_proxy = ",".join(
-        filter(
-            None, ["127.0.0.1,localhost", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]
-        )
-    )
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    no_proxy = f"127.0.0.1,localhost,{unproxied}".rstrip(",")
     return {
         **_KEEP_FREED_MEMORY,
         **inherited,

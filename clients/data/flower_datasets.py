@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples, Indices, fit
-from clients.data.folders import MIXED_SIZE
+from clients.data.examples import DataError, DataSet, Examples, Indices
+from clients.data.folders import common_shape, pixels_of
 
 PREFIX = "flwr:"
 
@@ -40,10 +40,7 @@ def read_flower_dataset(name: str, folder: Path, size: int | None) -> DataSet:
         return found[0]
 
     image, label = column(datasets.Image), column(datasets.ClassLabel)
-    kinds = {(row[image].size, row[image].mode) for row in train}
-    sizes = {found for found, _ in kinds}
-    width, height = sizes.pop() if len(sizes) == 1 else (MIXED_SIZE, MIXED_SIZE)
-    shape = (1 if {mode for _, mode in kinds} == {"L"} else 3, size or height, size or width)
+    shape = common_shape((row[image] for row in train), size)
 
     def examples(split: str) -> Examples | None:
         try:
@@ -53,8 +50,7 @@ def read_flower_dataset(name: str, folder: Path, size: int | None) -> DataSet:
         labels = np.array(rows[label], dtype=np.int64)
         if labels.min() < 0:  # a competition's test split comes without labels
             return None
-        pixels = [fit(np.asarray(row[image].convert("RGB"))[None], shape) for row in rows]
-        return Examples(np.concatenate(pixels), labels)
+        return Examples(np.stack([pixels_of(row[image], shape) for row in rows]), labels)
 
     if (labelled := examples("train")) is None:
         raise DataError(f"{name} has training images without a label")

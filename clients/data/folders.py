@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from clients.data.examples import DataError, DataSet, Examples, Images, Shape, fit, join
 
-MIXED_SIZE = 32
+_MIXED_SIZE = 32
 """The side that images of mixed sizes get when `data.size` is not set."""
 
 _SPLITS = {
@@ -39,7 +39,7 @@ def read_folder(root: Path, size: int | None) -> DataSet:
             raise DataError(f"{splits[split] / unknown[0]} is a class with no training images")
 
     files = [f for part in (*shares, *held_out.values()) for same in part.values() for f in same]
-    shape = _common_shape(files, size)
+    shape = common_shape(map(_open, files), size)
     if (needed := len(files) * int(np.prod(shape))) > psutil.virtual_memory().total / 4:
         raise DataError(f"{root} needs {needed / 1e9:.0f} GB of memory a copy. Set data.size lower")
     train = [_read(share, classes, shape) for share in shares]
@@ -60,17 +60,21 @@ def client_folders(root: Path) -> list[Path]:
 
 
 def read_image(file: Path, shape: Shape) -> Images:
-    """One image as [height, width, channel], upright and fitted to `shape`."""
     with _open(file) as image:
         try:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I"):  # 16 bits, which Pillow's conversion would clip
-                pixels = (np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8)
-            else:
-                white = Image.new("RGBA", upright.size, "white")
-                pixels = np.asarray(Image.alpha_composite(white, upright.convert("RGBA")))[..., :3]
+            return pixels_of(image, shape)
         except (OSError, ValueError, SyntaxError) as error:
             raise _damaged(file, error) from error
+
+
+def pixels_of(image: Image.Image, shape: Shape) -> Images:
+    """One image as [height, width, channel], upright and fitted to `shape`."""
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I"):  # 16 bits, which Pillow's conversion would clip
+        pixels = (np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8)
+    else:
+        white = Image.new("RGBA", upright.size, "white")
+        pixels = np.asarray(Image.alpha_composite(white, upright.convert("RGBA")))[..., :3]
     return fit(np.atleast_3d(pixels)[None], shape)[0]
 
 
@@ -80,13 +84,14 @@ def _read(found: ByClass, classes: Sequence[str], shape: Shape) -> Examples:
     return Examples(np.stack(images), np.array(labels, dtype=np.int64))
 
 
-def _common_shape(files: Sequence[Path], size: int | None) -> Shape:
+def common_shape(images: Iterable[Image.Image], size: int | None) -> Shape:
+    """Grey if all are, and of their one size unless `size` is given."""
     sizes, grey = set(), True
-    for file in files:
-        with _open(file) as image:
+    for image in images:
+        with image:
             sizes.add(image.size)
             grey &= Image.getmodebase(image.mode) == "L"
-    width, height = sizes.pop() if len(sizes) == 1 else (MIXED_SIZE, MIXED_SIZE)
+    width, height = sizes.pop() if len(sizes) == 1 else (_MIXED_SIZE, _MIXED_SIZE)
     return 1 if grey else 3, size or height, size or width
 
 

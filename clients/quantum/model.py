@@ -78,11 +78,9 @@ class QuantumModel:
 
         features = self.circuit.features
         middle = self._twin() if self.kind == "twin" else [self._circuit_layer()]
-        outputs = (
-            middle[-1](torch.ones(1, features)).shape[1]
-            if self.qnode and self.kind != "twin"
-            else self.qubits
-        )
+        outputs = self.qubits
+        if self.qnode and self.kind != "twin":
+            outputs = middle[-1](torch.ones(1, features)).shape[1]
         if self.kind != "pure":
             encoder, width = convolutions(shape, self.channels, self.batch_norm)
             return nn.Sequential(

@@ -82,10 +82,8 @@ def _cropped_and_flipped(job: Job, order: Tensor) -> Tensor:
         shifts = job.rng.integers(-reach, reach + 1, (len(order), 1))
         lines.append((np.arange(side) + shifts).clip(0, side - 1))
     flipped = job.rng.random((len(order), 1)) < 0.5
-    rows, columns = (
-        _upload(lines[0], job),
-        _upload(np.where(flipped, lines[1][:, ::-1], lines[1]), job),
-    )
+    rows = _upload(lines[0], job)
+    columns = _upload(np.where(flipped, lines[1][:, ::-1], lines[1]), job)
     return job.images[order[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 

@@ -111,7 +111,8 @@ def _dotted(grid: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """`training: {lr: [...]}` means `training.lr: [...]`."""
     axes: dict[str, Any] = {}
     for key, value in grid.items():
-        axes |= (
-            _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        if isinstance(value, dict):
+            axes |= _dotted(value, f"{prefix}{key}.")
+        else:
+            axes[prefix + key] = value
     return axes

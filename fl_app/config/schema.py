@@ -209,7 +209,7 @@ class Config(Section):
                 "topology.edge_rounds": topology.edge_rounds > 1,
                 "attack.edges": attack and attack.edges,
             }
-            for key in filter(needs_edges.get, needs_edges):
+            if key := next(filter(needs_edges.get, needs_edges), None):
                 hint = " Its defence goes under server:" if key == "edge" else ""
                 raise ValueError(f"{key}: a flat federation (topology.edges: 0) has none.{hint}")
         if not self.data.validation:
@@ -218,6 +218,6 @@ class Config(Section):
                 "data.scoring": self.data.scoring,
                 "outliers.screen": self.outliers and self.outliers.screen,
             }
-            for key in filter(needs_validation.get, needs_validation):
+            if key := next(filter(needs_validation.get, needs_validation), None):
                 raise ValueError(f"{key}: needs a validation set, and data.validation is 0")
         return self

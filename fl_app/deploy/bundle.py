@@ -65,9 +65,8 @@ class Bundle:
             raise InputError(f"{self.description} is damaged, or from a newer Hedgerow") from error
         provide_sources(participant.code)
         needed = [self.node_key, self.authority_above] if participant.above else []
-        needed += (
-            [self.authority, self.certificate, self.certificate_key] if participant.hosting else []
-        )
+        if participant.hosting:
+            needed += [self.authority, self.certificate, self.certificate_key]
         if missing := [file for file in needed if not file.is_file()]:
             raise InputError(f"{missing[0]} is missing. Copy the whole bundle")
         return participant, config

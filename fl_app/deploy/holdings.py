@@ -34,9 +34,8 @@ class Holdings:
         """Read now what will be needed later, so that a wrong path does not surface mid-run."""
         for kind in self.participant.paths:
             self.own(kind)
-        if (
-            "data" if self.participant.role == "client" else "validation"
-        ) not in self.participant.paths:
+        needed = "data" if self.participant.role == "client" else "validation"
+        if needed not in self.participant.paths:
             split_data(self.config)
 
     def of_server(self) -> tuple[DataSet, Splits]:
@@ -61,9 +60,8 @@ class Holdings:
             held = source.validation or source.train
             held = held[stratified_order(held.labels, derive(self.config.seed, "split"))]
             parts = held[: data.scoring], held[data.scoring :] or held
-        return _aligned(parts[0], source, classes, shape), _aligned(
-            parts[1], source, classes, shape
-        )
+        scoring, tuning = (_aligned(part, source, classes, shape) for part in parts)
+        return scoring, tuning
 
     def training(self, classes: Sequence[str], shape: Shape) -> Examples:
         if source := self.own("data"):

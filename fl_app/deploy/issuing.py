@@ -1,7 +1,7 @@
 """`hedgerow deploy init`: a bundle for each participant. Called again, it keeps every key."""
 
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -41,19 +41,14 @@ def issue(file: Path, out: Path) -> Issued:
     groups = plan.groups()
     clients = {name: client for group in groups.values() for name, client in group.items()}
     members = [*plan.edges, *clients]
-    kept = [
-        name for name in (SERVER, *members) if record.exists() and name in (SERVER, *roster.keys)
-    ]
+    kept = [SERVER, *(name for name in members if name in roster.keys)] if record.exists() else []
     if gone := [name for name in kept if not Bundle(out / name).description.exists()]:
         raise InputError(
             f"{out / gone[0]} is missing. Put that bundle back, or its keys would change"
         )
 
-    sizes = (
-        len(roster.clients.keys() | clients.keys()),
-        len(roster.edges.keys() | plan.edges.keys()),
-    )
-    config = experiment_of(plan, file, sizes[0], sizes[1] if plan.edges else 0)
+    edges_ever = len(roster.edges | plan.edges) if plan.edges else 0
+    config = experiment_of(plan, file, len(roster.clients | clients), edges_ever)
     deadline = plan.server_deadline(config.topology.edge_rounds)
     layout = _seat(plan, config, roster)
     revoked = sorted(roster.keys.keys() - set(members))
@@ -66,9 +61,8 @@ def issue(file: Path, out: Path) -> Issued:
     roster.keys = {name: keys.public_half(bundles[name].node_key.read_bytes()) for name in members}
 
     def hosting(name: str, seconds: float) -> Hosting:
-        below, ids = (
-            (groups[name], roster.clients) if name in groups else (plan.edges, roster.edges)
-        )
+        below = groups.get(name, plan.edges)
+        ids = roster.clients if name in groups else roster.edges
         return Hosting(
             address=hosts[name].address,
             deadline=seconds,
@@ -106,9 +100,7 @@ def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
     """Give newcomers their ids: at first the simulation's, so that a rehearsal can equal it."""
     simulated, groups = lay_out(config, [], 0), list(plan.groups().values())
     fits = not roster.clients and list(map(len, simulated.edges)) == list(map(len, groups))
-    ids = (
-        iter([c for edge in simulated.edges for c in edge]) if fits else count(len(roster.clients))
-    )
+    ids = chain(*simulated.edges) if fits else count(len(roster.clients))
     for name in (name for group in groups for name in group if name not in roster.clients):
         roster.clients[name] = next(ids)
     for name in plan.edges:

@@ -132,6 +132,6 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
         "attack.edges": config.attack and config.attack.edges,
         "an attack by colluders": config.attack and attack_class(config.attack.name).colludes,
     }
-    for feature in filter(simulated_only.get, simulated_only):
+    if feature := next(filter(simulated_only.get, simulated_only), None):
         raise InputError(f"experiment: {feature} exists only in simulation")
     return config

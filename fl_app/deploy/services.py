@@ -32,12 +32,10 @@ class Services:
             settings = {"bundle": str(bundle.path), "home": str(home), "port": port}
             app = flower.write_app(home, "fl_app.deploy.server_app:app", "edge.relay:app", settings)
             superlink = [
-                *(
-                    "flower-superlink",
-                    "--host=127.0.0.1",
-                    f"--port={port}",
-                    "--enable-supernode-auth",
-                ),
+                "flower-superlink",
+                "--host=127.0.0.1",
+                f"--port={port}",
+                "--enable-supernode-auth",
                 f"--ssl-ca-certfile={bundle.authority}",
                 f"--ssl-certfile={bundle.certificate}",
                 f"--ssl-keyfile={bundle.certificate_key}",
@@ -71,12 +69,10 @@ class Services:
     def _run_supernode(self, above: str) -> bool:
         """Until it ends (True) or the server is lost, since Flower's own retries are slow."""
         supernode = [
-            *(
-                "flower-supernode",
-                f"--superlink={above}",
-                "--host=127.0.0.1",
-                f"--port={flower.free_port()}",
-            ),
+            "flower-supernode",
+            f"--superlink={above}",
+            "--host=127.0.0.1",
+            f"--port={flower.free_port()}",
             f"--root-certificates={self.bundle.authority_above}",
             f"--auth-supernode-private-key={self.bundle.node_key}",
             f'--node-config=socket="{self.home / "relay.sock"}"',

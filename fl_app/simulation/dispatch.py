@@ -45,9 +45,9 @@ class Dispatcher:
         return [results[n] for n in range(len(tasks))]
 
     def _labelled(self, task: RecordDict, world: bytes) -> RecordDict:
-        brief = {**task.config_records["task"], "run": self.run} | (
-            {"world": world} if world else {}
-        )
+        brief = {**task.config_records["task"], "run": self.run}
+        if world:
+            brief["world"] = world
         return RecordDict({**task, "task": ConfigRecord(brief)})
 
     def _exchange(self, tasks: Sequence[RecordDict]) -> list[RecordDict]:
