@@ -5,6 +5,7 @@ Needs Linux, root and iproute2. Every address here belongs to a namespace that t
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -131,9 +132,8 @@ main()
 
 
 def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
-    with Hosts(
-        tmp_path, {"rounds": 4, "edge": "accuracy-filter", "attack.clients": 0}
-    ) as federation:
+    settings = {"rounds": 4, "edge": "accuracy-filter", "attack.clients": 0}
+    with Hosts(tmp_path, settings) as federation:
         federation.plan["max_message_mb"] = 2
         federation.plan["server"]["deadline"] = 61
         for edge in federation.plan["edges"].values():
@@ -157,8 +157,12 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
         federation.start("server")
         federation.until(lambda: federation.run.completed_rounds() >= 1)
         with cut_off("south"):
+            answers = federation.visit("server", "-", "alice")
             federation.until(lambda: federation.run.completed_rounds() >= 2)
-        answers = federation.visit("server", "-", "alice")
+        # Or a fast machine would finish the run before the edge is back.
+        federation.processes["alice"].send_signal(signal.SIGSTOP)
+        federation.until(lambda: "Round 3" in federation.log("south"))
+        federation.processes["alice"].send_signal(signal.SIGCONT)
         assert answers.pop("open ports") == [PORT]
         assert set(answers.values()) <= {401, 403, "refused"}, answers
         federation.finish()
@@ -166,20 +170,16 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
         rows = pd.read_csv(federation.run.decisions_file).fillna({"reason": ""})
         ids = {name: federation.bundle(name).open()[0].number for name in ("alice", "bob", "south")}
         reasons = rows[rows.client == ids["bob"]].reason.tolist()
-        assert [
-            "non-finite" in reasons[0],
-            "wrong shape" in reasons[1],
-            "cap of 2 MB" in reasons[2],
-        ] == [True] * 3, reasons
+        assert "non-finite" in reasons[0]
+        assert "wrong shape" in reasons[1]
+        assert "cap of 2 MB" in reasons[2]
         assert rows[rows.client == ids["alice"]].score.notna().sum() == 4
         south = rows[(rows.tier == "server") & (rows.edge == ids["south"])].set_index("round")
-        assert (south.kept[1], south.reason[2], south.kept[4]) == (1, "no reply", 1)
+        assert (south.kept.tolist(), south.reason[2]) == ([1, 0, 1, 1], "no reply")
         assert all(record["updated"] for record in federation.run.rounds())
         [history] = federation.bundle("south").history.glob("*/4.safetensors")
         load_state(remembered := EdgeStrategy(context()), history.read_bytes())
-        assert [len(scores) >= south.kept.sum() for scores in remembered.accuracies.values()] == [
-            True
-        ] * 2
+        assert [len(scores) >= 3 for scores in remembered.accuracies.values()] == [True, True]
 
 
 def test_a_flat_federation_on_its_own_files_with_a_stop_on_sigterm(tmp_path):
@@ -187,9 +187,8 @@ def test_a_flat_federation_on_its_own_files_with_a_stop_on_sigterm(tmp_path):
         "from torch import nn\n"
         "def line(classes): return nn.Sequential(nn.Flatten(), nn.Linear(192, classes))\n"
     )
-    with Hosts(
-        tmp_path, {"rounds": 2, "attack": None, "model": "own.py:line", "server": "class-audit"}
-    ) as federation:
+    settings = {"rounds": 2, "attack": None, "model": "own.py:line", "server": "class-audit"}
+    with Hosts(tmp_path, settings) as federation:
         del federation.plan["edges"], federation.plan["set"]["attack.clients"]
         federation.plan["server"] |= {"test": "test", "validation": "validation"}
         federation.plan["clients"] = {name: {"data": "pictures"} for name in ("alice", "bob")}
