@@ -80,14 +80,14 @@ def accuracy_by_condition(study: Study) -> Iterator[Exhibit]:
 def clients_kept(study: Study) -> Iterator[Exhibit]:
     cells = study.under(study.headline.condition)
     cells = [cell for cell in cells if not cell.values("honest_kept").empty]
-    if not any(cell.mean("honest_kept") < 1 or cell.mean("malicious_kept") >= 0 for cell in cells):
+    has_attackers = any(not cell.values("malicious_kept").empty for cell in cells)
+    if not (has_attackers or any(cell.mean("honest_kept") < 1 for cell in cells)):
         return
+    kinds = [("honest_kept", "Honest clients kept, %", "#2f7d52")]
+    if has_attackers:
+        kinds.append(("malicious_kept", "Attackers kept, %", ATTACKER))
     figure = Figure((WIDTH, 1.2 + 0.32 * len(cells)))
-    panels = figure.subplots(1, 2, sharey=True)
-    kinds = (
-        ("honest_kept", "Honest clients kept, %", "#2f7d52"),
-        ("malicious_kept", "Attackers kept, %", ATTACKER),
-    )
+    [panels] = figure.subplots(1, len(kinds), sharey=True, squeeze=False)
     for axes, (key, title, tint) in zip(panels, kinds, strict=True):
         bars = axes.barh(range(len(cells)), [100 * cell.mean(key) for cell in cells], color=tint)
         axes.bar_label(bars, fmt="%.0f", padding=3)

@@ -40,6 +40,8 @@ def label(configs: Sequence[Config]) -> Labels:
     for config, flat, own in zip(configs, flats, varied, strict=True):
         shown = [key for key in own if key not in (*unnamed, "attack.name", "attack.clients")]
         method = [key for section in _METHOD for key in shown if key.startswith(section)]
+        if method and (name := f"{method[0].partition('.')[0]}.name") in flat:
+            method = [name, *(key for key in method if key != name)]  # whose options these are
         condition = _words(["attack.name", *(key for key in shown if key not in method)], flat)
         if "attack.name" not in flat and ("attack.name" in keys or not condition):
             condition = ", ".join(filter(None, ["no attackers", condition]))

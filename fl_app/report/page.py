@@ -52,6 +52,7 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
             baseline="each condition's first method" if len(study.methods) > 1 else "the first row",
             remarks=_remarks(study),
             exhibits=exhibits,
+            cells=study.cells,
             run_name=f"{study.headline.method}, {study.headline.condition}",
             settings=dump_yaml(settings),
             versions=", ".join(f"{k} {v}" for k, v in run.summary["versions"].items()),

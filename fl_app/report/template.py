@@ -48,8 +48,14 @@ a run. Balanced accuracy and AUC are those of the last round.</p>
 <p class="note">{{ exhibit.caption }}</p>
 <img alt="{{ exhibit.title }}" src="data:image/png;base64,{{ picture }}">
 {% endfor %}
-<h2>Settings</h2>
-<details><summary>{{ run_name }}</summary><pre>{{ settings }}</pre></details>
+<h2>Runs</h2>
+<details><summary>The folder of each</summary><div class="scrolls"><table>
+  {% for cell in cells %}{% for seed, run in cell.runs.items() %}
+  <tr><td>{{ cell.condition }}</td><td>{{ cell.method }}</td><td>seed {{ seed }}</td>
+    <td>{{ run.path.name }}</td></tr>
+  {% endfor %}{% endfor %}
+</table></div></details>
+<details><summary>The settings of {{ run_name }}</summary><pre>{{ settings }}</pre></details>
 <p class="note">{{ versions }}</p>
 </html>
 """

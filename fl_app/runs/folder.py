@@ -72,6 +72,11 @@ class RunFolder:
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
         folder = cls(path)
+        if (folder.path / "sweep.json").exists():
+            raise InputError(
+                f"{path} holds a sweep, which `hedgerow sweep` continues. For one run, name its "
+                f"folder in {path / 'runs'}. The end of the sweep's report says which is which"
+            )
         if not folder.config_file.is_file():
             raise InputError(f"{path} is not a run's folder: it has no config.yaml")
         if (found := folder.summary().get("format", FORMAT)) != FORMAT:

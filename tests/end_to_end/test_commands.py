@@ -66,6 +66,7 @@ def test_a_sweep_carries_on_past_a_failed_run_in_a_folder_with_our_package_names
     broken, sound = (RunFolder(run) for run in sorted((home / "runs").iterdir()))
     assert broken.summary()["status"] == "failed"
     assert_same_run(sound, run_here(new_run(tmp_path, "topology.edges=0 server=median")))
+    assert "holds a sweep" in hedgerow("resume", home, status=2)
     assert "is left out" in (home / "report.html").read_text()
 
     shadowed = subprocess.run(

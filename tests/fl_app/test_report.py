@@ -42,6 +42,7 @@ def test_the_page_stands_alone_and_names_what_it_left_out(study, tmp_path):
         r"<h1>With 40% label-flip, oracle reached .* above fedavg \(95% interval", page
     )
     assert f"{unfinished.path.name} is left out" in page
+    assert re.search(rf"oracle</td><td>seed 2</td>\s*<td>{study[5].path.name}<", page)
     assert {link[:10] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image"}
     figures = ("accuracy", "dropped", "kept", "recall", "classes")
     expected = {f"{name}.{kind}" for name in figures for kind in ("pdf", "png")}
@@ -105,6 +106,11 @@ def test_labels_name_only_what_differs():
         ("40% label-flip", "accuracy-filter (top_n=1)"),
         ("40% noise (rounds_off=2)", "class-audit"),
     ]
+
+
+def test_a_swept_option_is_named_with_its_strategy():
+    labels = label([configured(f"edge.history={rounds}") for rounds in (1, 2)])
+    assert labels.names[0] == ("40% label-flip", "class-audit (history=1)")
 
 
 def test_a_setting_that_only_follows_another_is_listed_apart():
