@@ -10,6 +10,7 @@ from pathlib import Path
 
 PARTS = {
     "speed": "speed:small_model",
+    "audit": "speed:audit",
     "resnet": "speed:resnet",
     "crowds": "scale:crowds",
     "memory": "scale:memory",

@@ -10,7 +10,7 @@ from benchmarks.printing import at_least, at_most, print_table, print_targets
 
 Timings = dict[tuple[str, str], list[Timing]]
 
-ROUNDS_A, ROUNDS_B, ROUNDS_C, ROUNDS_TUTORIAL = 8, 15, 2, 4
+ROUNDS_A, ROUNDS_B, ROUNDS_C, ROUNDS_TUTORIAL, ROUNDS_AUDIT = 8, 15, 2, 4, 15
 _TIMES = " times its time"
 
 
@@ -18,10 +18,9 @@ def small_model(scratch: Path, repeats: int) -> None:
     a, b = workloads.workload_a(ROUNDS_A), workloads.workload_b(ROUNDS_B)
     tasks = {"A": workloads.export(a, scratch / "A"), "B": workloads.export(b, scratch / "B")}
     brief = workloads.export(workloads.workload_a(ROUNDS_TUTORIAL), scratch / "brief")
-    filtered, audited = "Hedgerow, accuracy-filter", "Hedgerow, class-audit"
+    filtered = "Hedgerow, accuracy-filter"
     ours = {
         ("A", filtered): workloads.workload_a(ROUNDS_A, "accuracy-filter"),
-        ("A", audited): workloads.workload_a(ROUNDS_A, "class-audit"),
         ("A", "Hedgerow"): a,
         ("B", "Hedgerow"): b,
     }
@@ -38,8 +37,8 @@ def small_model(scratch: Path, repeats: int) -> None:
             timings[key].append(timing)
     seconds = _tabulate(timings)
 
-    def ratio(workload: str, slower: str, faster: str = "Hedgerow") -> float:
-        return seconds[workload, slower] / seconds[workload, faster]
+    def ratio(workload: str, slower: str) -> float:
+        return seconds[workload, slower] / seconds[workload, "Hedgerow"]
 
     print_targets(
         [
@@ -49,14 +48,19 @@ def small_model(scratch: Path, repeats: int) -> None:
             at_least("A against pfl", ratio("A", "pfl"), 1.3),
             at_least("B against pfl", ratio("B", "pfl"), 1.3),
             at_most("`accuracy-filter` against `fedavg` on A", ratio("A", filtered), 1.4, _TIMES),
-            at_most(
-                "`class-audit` against `accuracy-filter` on A",
-                ratio("A", audited, filtered),
-                1.15,
-                _TIMES,
-            ),
         ]
     )
+
+
+def audit(scratch: Path, repeats: int) -> None:
+    edges = ["accuracy-filter", "class-audit"] * repeats
+    found = contenders.hedgerow([workloads.workload_a(ROUNDS_AUDIT, edge) for edge in edges], scratch)
+    timings: Timings = defaultdict(list)
+    for edge, timing in zip(edges, found, strict=True):
+        timings["A", edge].append(timing)
+    filtered, audited = _tabulate(timings).values()
+    name = "`class-audit` against `accuracy-filter` on A"
+    print_targets([at_most(name, audited / filtered, 1.15, _TIMES)])
 
 
 def resnet(scratch: Path, repeats: int) -> None:

@@ -16,7 +16,7 @@ calibrate: true
 sweep:
   grid: {seed: [10]}
   rows:
-    - {attack.inflate: 100, edge: fedavg}
+    - {attack.inflate: 100, edge: weighted-fedavg, server: weighted-fedavg}
     - {attack.inflate: 100, edge: class-audit}
     - {attack.inflate: 100, edge: oracle}
     - {attack.clients: 0.0, attack.edges: 0.4, edge: fedavg}

@@ -38,4 +38,3 @@ sweep:
       - median
       - {name: trimmed-mean, true_attacker_count: true}
       - {name: multikrum, true_attacker_count: true}
-      - {name: validation-only, passes: 4}

@@ -1,4 +1,4 @@
-"""The class audit: judges each client on the classes that it claims, and bounds what it keeps."""
+"""The class audit: keeps clients that trained on the classes they claim, and bounds their steps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
