@@ -6,6 +6,7 @@ import re
 import shlex
 import socket
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -123,6 +124,7 @@ def _run_name(config: Config) -> str:
     identity = [
         config.model_dump(exclude={"workers": True, "data": {"dir"}}),
         own_code(config),
+        version("hedgerow"),
         read_data(data.name, data.dir, data.size).checksum,
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
