@@ -54,7 +54,8 @@ def small_model(scratch: Path, repeats: int) -> None:
 
 def audit(scratch: Path, repeats: int) -> None:
     edges = ["accuracy-filter", "class-audit"] * repeats
-    found = contenders.hedgerow([workloads.workload_a(ROUNDS_AUDIT, edge) for edge in edges], scratch)
+    configs = [workloads.workload_a(ROUNDS_AUDIT, edge) for edge in edges]
+    found = contenders.hedgerow(configs, scratch)
     timings: Timings = defaultdict(list)
     for edge, timing in zip(edges, found, strict=True):
         timings["A", edge].append(timing)
