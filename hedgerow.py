@@ -12,6 +12,7 @@ for _package in ("clients", "edge", "fl_app", "strategies"):
             "with -P, or use the `hedgerow` command, which is not affected."
         )
 
+import fl_app  # noqa: F401  (first, since it turns Windows away)
 from clients.attacks.base import Attack, Scene
 from clients.data.examples import Examples
 from fl_app.api import Results, load, report, resume, run, sweep

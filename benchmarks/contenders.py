@@ -12,11 +12,11 @@ from statistics import fmean
 
 from fl_app import flower
 from fl_app.config.schema import Config
+from fl_app.launch.resources import cores
 from fl_app.progress import Watcher, terminal
 from fl_app.runs.folder import RunFolder
 from fl_app.simulation.launch import launch
 from fl_app.simulation.preflight import preflight
-from fl_app.site import cores
 
 ROOT = Path(__file__).parents[1]
 PFL = ROOT / ".venv-pfl"
@@ -39,7 +39,9 @@ def hedgerow(
 ) -> list[Timing]:
     folders = [RunFolder.create(Path(tempfile.mkdtemp(dir=scratch)), config) for config in configs]
     with watcher(terminal(quiet=True), folders) as watching:
-        if errors := launch(folders, [preflight(config) for config in configs], None, watching):
+        if errors := launch(
+            folders, [preflight(config).needs for config in configs], None, watching
+        ):
             raise RuntimeError(errors)
     records = [folder.rounds() for folder in folders]
     return [

@@ -6,7 +6,7 @@ from pathlib import Path
 from flwr.app import ConfigRecord, RecordDict
 
 from benchmarks.printing import print_table
-from clients.training.trainer import choose_device
+from clients.training.devices import choose_device
 from fl_app.config.loading import load_config, read_document
 from fl_app.federation import federate
 from fl_app.simulation.worker import Worker, World

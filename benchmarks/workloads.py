@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edge.exchange import sample_size
-from fl_app.components import read_data
+from fl_app.components import read_source
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.schema import Config
 from fl_app.federation import federate
@@ -33,7 +33,7 @@ def workload_b(rounds: int) -> Config:
 def workload_c(rounds: int, scratch: Path) -> Config:
     """With 100 test images, since all 10,000 would take longer to score than to train a round."""
     data = _config().data
-    source, file = read_data(data.name, data.dir, None), scratch / "cifar10-part.npz"
+    source, file = read_source(data), scratch / "cifar10-part.npz"
     assert source.test
     parts = {"train": source.train[:9000], "test": source.test[:100]}
     np.savez(
@@ -58,7 +58,7 @@ def export(config: Config, folder: Path) -> Path:
     federation, training = federate(config), config.training
     folder.mkdir()
     for name, part in (*enumerate(federation.shares), ("test", federation.splits.test)):
-        np.savez(folder / f"{name}.npz", **vars(part))
+        np.savez(folder / f"{name}.npz", images=part.images, labels=part.labels)
     site = Site(config, len(federation.source.classes), federation.splits.scoring)
     np.savez(folder / "weights.npz", **site.trainer.initial_weights)
     settings = {

@@ -44,14 +44,14 @@ class Results:
 
 
 def run(
-    config: Source = "quickstart",
+    config: Source | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     out: Location | None = None,
     ray_address: str | None = None,
     quiet: bool = False,
 ) -> Run:
-    """Run a preset, a YAML file or a dictionary. `overrides` has dotted keys, as `--set` does."""
+    """Run a preset, a YAML file, a dictionary or the defaults. `overrides` has dotted keys."""
     path = Path(out) if out else None
     return Run(commands.run(config, overrides or {}, path, ray_address, terminal(quiet=quiet)))
 

@@ -40,7 +40,9 @@ RayAddress = Annotated[
 
 @app.command()
 def run(
-    config: ConfigName = "quickstart",
+    config: Annotated[
+        str | None, typer.Argument(help="A preset's name or a YAML file. Without it, the defaults.")
+    ] = None,
     assignments: Assignments = None,
     out: Out = None,
     ray_address: RayAddress = None,
@@ -138,6 +140,8 @@ def deploy_start(bundle: Path) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):  # a path need not be text
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.getLogger("flwr").setLevel(logging.ERROR)
     try:
         app()

@@ -1,7 +1,8 @@
 """From the names in a config to the data sets, partitions, models and attacks they stand for."""
 
 import inspect
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,11 +15,15 @@ from clients.attacks.base import Attack
 from clients.data import flower_datasets, medical
 from clients.data.examples import DataError, DataSet, Indices, Shape
 from clients.data.folders import read_folder
+from clients.data.layouts import Layout as FolderLayout
 from clients.data.npz import read_npz
+from clients.data.options import ReadOptions
 from clients.models import zoo
 from clients.quantum.model import QuantumModel
-from fl_app.config.schema import Component, Config
+from fl_app.config.schema import Component, Config, Data
+from fl_app.errors import blaming
 from strategies.plugins import Catalogue, PluginError, file_of, load_reference, source_of
+from strategies.registry import STRATEGIES
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,42 +35,87 @@ PARTITIONS = Catalogue("partition", "hedgerow.partitions", clients.data.PARTITIO
 MODEL_ARGUMENTS = ("shape", "classes", "num_classes", "in_channels")
 """What a model's factory receives, if it has arguments of these names."""
 
+_SETS_KEPT = 3
+_recent: dict[tuple[str, str], DataSet] = {}
+
 
 def data_set_names() -> list[str]:
     return [*clients.data.DATA_SETS, *medical.catalogue()]
 
 
-def read_data(name: str, folder: str, size: int | None) -> DataSet:
-    is_path = Path(name).is_absolute()
-    files = [Path(name), *Path(name).rglob("*")] if is_path else []
-    # Part of the cache's key, so that a notebook sees files that changed since its last run.
-    changed = max((file.stat().st_mtime_ns for file in files if file.exists()), default=0)
-    return _read_data(name, Path(folder), size, changed)
+def read_options(data: Data) -> ReadOptions:
+    return ReadOptions(
+        folder=Path(data.dir),
+        ranges=data.range and dict.fromkeys(("float", "integer"), data.range),
+        **data.model_dump(include={"size", "subfolders", "label", "client", "image", "subset"}),
+    )
 
 
-@lru_cache(maxsize=3)
-def _read_data(name: str, folder: Path, size: int | None, changed: int) -> DataSet:
+def read_source(data: Data) -> DataSet:
+    with blaming("data"):
+        return read_data(data.name, read_options(data))
+
+
+def read_outliers(config: Config) -> DataSet | None:
+    if not (config.outliers and config.outliers.data):
+        return None
+    with blaming("outliers.data"):
+        options = ReadOptions(folder=Path(config.data.dir), subfolders=True)
+        return read_data(config.outliers.data, options)
+
+
+def read_data(name: str, options: ReadOptions) -> DataSet:
+    """The last few are kept, since a sweep's runs mostly share theirs."""
+    if (key := (name, repr(options))) not in _recent:
+        while len(_recent) >= _SETS_KEPT:
+            del _recent[next(iter(_recent))]
+        _recent[key] = _read(name, options)
+    return _recent[key]
+
+
+@contextmanager
+def fresh_data() -> Iterator[None]:
+    """For one command, so that a notebook's next one sees files that have changed."""
+    _recent.clear()
+    try:
+        yield
+    finally:
+        _recent.clear()
+
+
+def natural_clients(data: Data) -> int:
+    """How many clients the data itself names, if it does."""
+    if data.client:
+        return len(read_source(data).clients)
+    with blaming("data"):
+        is_folder = Path(data.name).is_absolute() and Path(data.name).is_dir()
+        return len(FolderLayout(Path(data.name), data.subfolders).clients) if is_folder else 0
+
+
+def _read(name: str, options: ReadOptions) -> DataSet:
+    if name.startswith(flower_datasets.PREFIX):
+        return flower_datasets.read_flower_dataset(
+            name.removeprefix(flower_datasets.PREFIX), options
+        )
+    unfit = ["label", "client", "image", *["subset"] * (name not in medical.catalogue())]
+    if given := [key for key in unfit if getattr(options, key)]:
+        raise DataError(f"data.{given[0]} is set, but {name} has no {given[0]} to choose")
     if name in clients.data.DATA_SETS:
-        source = load_reference(clients.data.DATA_SETS[name])(folder)
-    elif name in medical.catalogue():
-        source = medical.read_medmnist(name, folder)
-    elif name.startswith(flower_datasets.PREFIX):
-        hub_name = name.removeprefix(flower_datasets.PREFIX)
-        source = flower_datasets.read_flower_dataset(hub_name, folder, size)
-    elif Path(name).is_dir():
-        source = read_folder(Path(name), size)
-    elif Path(name).exists():
-        source = read_npz([Path(name)])
-    else:
-        raise DataError(f"{name} does not exist")
-    return source.fitted((source.train.shape[0], size, size)) if size else source
+        return load_reference(clients.data.DATA_SETS[name])(options.folder)
+    if name in medical.catalogue():
+        return medical.read_medmnist(name, options)
+    if Path(name).is_dir():
+        return read_folder(Path(name), options)
+    if Path(name).exists():
+        return read_npz([Path(name)], options)
+    raise DataError(f"{name} does not exist")
 
 
 def partition(
     section: Component, labels: Indices, count: int, rng: np.random.Generator
 ) -> list[Indices]:
     if count > len(labels):
-        raise DataError(f"{len(labels)} images are too few for topology.clients: {count}")
+        raise DataError(f"{len(labels)} examples are too few for topology.clients: {count}")
     rule = PARTITIONS.load(section.name)
     if hasattr(rule, "load_partition"):
         return flower_datasets.partition_with(rule, labels, count, rng, **section.options)
@@ -97,9 +147,20 @@ def build_model(section: Component, shape: Shape, classes: int) -> "nn.Module":
     return factory(**{name: value for name, value in offered if name in accepted}, **options)
 
 
+def references(config: Config) -> dict[str, str]:
+    """The `module:name` or `file.py:name` behind each setting that names code."""
+    sections = {
+        "model": (config.model, MODELS),
+        "edge": (config.edge, STRATEGIES),
+        "server": (config.server, STRATEGIES),
+        "attack": (config.attack, ATTACKS),
+        "data.partition": (config.data.partition, PARTITIONS),
+    }
+    found = {key: known.reference(s.name) for key, (s, known) in sections.items() if s}
+    qnode = config.model.options.get("qnode")
+    return found | ({"model.qnode": qnode} if qnode else {})
+
+
 def own_code(config: Config) -> dict[str, str]:
     """The text of each `file.py` that the config names, for machines that lack the file."""
-    sections = (config.model, config.edge, config.server, config.attack, config.data.partition)
-    references = [section.name for section in sections if section]
-    references.append(config.model.options.get("qnode") or "")
-    return {path: source_of(path) for reference in references if (path := file_of(reference))}
+    return {path: source_of(path) for path in map(file_of, references(config).values()) if path}

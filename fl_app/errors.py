@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from clients.data.examples import DataError
+from clients.memory import is_out_of_memory
 from strategies.plugins import PluginError, describe
 from strategies.state import StateError
 
@@ -27,4 +28,7 @@ def blaming(key: str = "") -> Iterator[None]:
 
 def explanation(error: Exception) -> str:
     """Our own errors and the system's speak for themselves. Others need their place."""
+    if is_out_of_memory(error):
+        cure = "Lower workers, training.batch_size or data.size"
+        return f"out of memory ({describe(error):.200}). {cure}"
     return str(error) if isinstance(error, InputError | RunError | OSError) else describe(error)

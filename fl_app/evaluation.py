@@ -22,7 +22,7 @@ class Evaluator:
             self.sets["scoring"] = splits.scoring
         if trigger := getattr(build_attack(config), "trigger", None):
             self.sets["triggered"] = trigger(splits.test)
-        self.images = {k: self.trainer.place(part.images) for k, part in self.sets.items() if part}
+        self.images = {k: self.trainer.place(part.inputs) for k, part in self.sets.items() if part}
 
     def measure(self, model: Weights, is_last: bool) -> tuple[dict[str, Any], Vector]:
         """Return the published model's figures, and the bias that it adds to its logits."""

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -44,8 +44,6 @@ def private_home() -> Iterator[Path]:
 
 def environment(home: Path, *, keeps_home: bool = False) -> dict[str, str]:
     """For Flower's processes, whose files all go under `home`. Only Ray needs HOME moved there."""
-    # Unless this file exists, Ray asks cloud metadata services where it runs.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     paths = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]  # noqa: PTH100
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
@@ -54,7 +52,7 @@ def environment(home: Path, *, keeps_home: bool = False) -> dict[str, str]:
         **_KEEP_FREED_MEMORY,
         **inherited,
         **NO_OUTBOUND_CALLS,
-        "HOME": str(Path.home() if keeps_home else home),
+        "HOME": str(Path.home() if keeps_home else _mirrored_home(home / "home")),
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
@@ -64,6 +62,19 @@ def environment(home: Path, *, keeps_home: bool = False) -> dict[str, str]:
         "no_proxy": no_proxy,
         "NO_PROXY": no_proxy,
     }
+
+
+def _mirrored_home(mirror: Path) -> Path:
+    """Links to all in the user's HOME, and the file without which Ray asks cloud metadata hosts."""
+    if not mirror.exists():
+        mirror.mkdir()
+        (mirror / "ray_bootstrap_config.yaml").write_text("{}\n")
+        with suppress(OSError):  # so that what a run downloads outlasts it
+            (Path.home() / ".cache").mkdir(exist_ok=True)
+        for entry in Path.home().glob("*"):
+            with suppress(FileExistsError):
+                (mirror / entry.name).symlink_to(entry)
+    return mirror
 
 
 def write_app(home: Path, server: str, client: str, settings: Mapping[str, Any]) -> Path:

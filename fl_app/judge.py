@@ -60,7 +60,7 @@ class Judge:
             attackers=attackers,
         )
         if state:
-            load_state(strategy, state)
+            load_state(strategy, state, besides=registry.SET_EACH_ROUND)
         rules = Rules(
             parameters=self.site.trainer.parameters,
             rng=derive(config.seed, "sampling", *place),

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from clients.data.examples import Examples
-from clients.data.folders import read_image
+from clients.data.image_files import read_image
+from clients.data.names import printable
 from fl_app.errors import InputError, blaming
 from fl_app.runs.folder import RunFolder, read_tensors
+from fl_app.runs.migration import input_spec
 from fl_app.simulation.preflight import try_site
 from strategies.arrays import same_shapes
 from strategies.logits import softmax
@@ -22,19 +24,19 @@ def predict(
     """One row a file: its `class`, that class's `probability`, and `p(name)` for every class."""
     run = RunFolder.open(Path(folder))
     weights, notes = read_tensors(run.model_file)
-    shape, classes = tuple(notes["shape"]), notes["classes"]
+    spec, classes = input_spec(notes), notes["classes"]
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise InputError("there are no images to classify")
     with blaming():
-        images = np.stack([read_image(path, shape) for path in paths])
+        images = np.stack([read_image(path, spec) for path in paths])
     config = run.config.model_copy(update={"device": "cpu"})
     trainer = try_site(config, len(classes), Examples(images, np.zeros(len(paths), int))).trainer
     if not same_shapes(weights, trainer.initial_weights):
         raise InputError(f"{run.model_file} does not fit the model, whose code must have changed")
     chances = softmax(trainer.logits([weights], trainer.place(images))[0] + np.array(notes["bias"]))
     best = {
-        "file": [str(path) for path in paths],
+        "file": [printable(path) for path in paths],
         "class": [classes[label] for label in chances.argmax(axis=1)],
         "probability": chances.max(axis=1),
     }

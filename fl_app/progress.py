@@ -61,6 +61,8 @@ class Watcher:
         if self.runs > 1:
             result = f"failed: {error}" if error else f"accuracy {folder.summary()['accuracy']:.1%}"
             self.say(f"run {self.done}/{self.runs}  {folder.path.name}  {result}")
+            for warning in [] if error else folder.summary()["warnings"]:
+                self.say(f"  Warning: {warning}")
 
 
 def round_line(record: dict[str, Any], rounds: int) -> str:

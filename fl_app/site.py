@@ -1,36 +1,19 @@
 """What one participant computes with: the model on its device, and its validation images."""
 
-import joblib
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from clients.data.examples import Examples
 from clients.seeds import derive
+from clients.training.devices import choose_device
 from clients.training.jobs import Job, Recipe
 from clients.training.plain import seeded
-from clients.training.trainer import Trainer, choose_device
-from edge.exchange import sample_size
+from clients.training.trainer import Trainer
 from fl_app.components import build_model
 from fl_app.config.schema import Config
 from strategies.arrays import Weights
 from strategies.context import StrategyContext
-
-
-def cores() -> int:
-    return joblib.cpu_count()
-
-
-def parallel_tasks(config: Config) -> int:
-    """Messages that can be worked on at once: edges, or a flat federation's batches of clients."""
-    topology = config.topology
-    sampled = sample_size(topology.clients, topology.participation)
-    return topology.edges or min(sampled, max(cores(), sampled // 50))
-
-
-def thread_count(config: Config) -> int:
-    """From the config and the machine alone, since it changes the last bits of the weights."""
-    return max(1, cores() // parallel_tasks(config)) if config.threads == "auto" else config.threads
 
 
 def use_threads(count: int) -> None:
@@ -47,7 +30,7 @@ class Site:
                 logits = model.eval()(torch.zeros(2, *scoring.shape))
         if getattr(logits, "shape", None) != (2, classes):
             found = tuple(logits.shape) if torch.is_tensor(logits) else type(logits).__name__
-            raise ValueError(f"2 images must give logits of shape (2, {classes}), not {found}")
+            raise ValueError(f"2 examples must give logits of shape (2, {classes}), not {found}")
         self.trainer = Trainer(
             model,
             scoring.shape,
@@ -56,7 +39,7 @@ class Site:
             batch_size=config.training.batch_size,
             stacked=config.training.stacked,
         )
-        self._images = self.trainer.place(scoring.images)
+        self._images = self.trainer.place(scoring.inputs)
         self._labels = self.trainer.place(scoring.labels)
 
     def recipe(self, number: int, proximal_mu: float = 0.0) -> Recipe:

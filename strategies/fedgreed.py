@@ -11,9 +11,11 @@ from strategies.context import StrategyContext
 from strategies.logits import cross_entropy
 from strategies.updates import Update
 
+_ROUNDING = 1e-5  # the mean of equal models must tie with them
+
 
 class FedGreed(Aggregator):
-    """Adds models to the mean, lowest validation loss first, while the mean's loss falls."""
+    """Adds models to the mean, lowest validation loss first, until the mean's loss rises."""
 
     needs_validation = True
 
@@ -29,11 +31,11 @@ class FedGreed(Aggregator):
         for candidate in others:
             trial = weighted_mean([mean, models[candidate]], [len(chosen), 1])
             [trial_loss] = self._losses([trial])
-            if trial_loss >= mean_loss:
+            if not (np.isfinite(trial_loss) and trial_loss <= mean_loss * (1 + _ROUNDING)):
                 break
             chosen.append(candidate)
             mean, mean_loss = trial, trial_loss
-        reason = "ranked after the mean's validation loss stopped falling"
+        reason = "ranked after the mean's validation loss began to rise"
         verdicts = [
             Verdict(weight=1 / len(chosen), score=loss)
             if i in chosen

@@ -16,6 +16,8 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+OUR_PACKAGES = ("clients", "edge", "fl_app", "strategies")
+
 _sources: dict[str, str] = {}
 
 
@@ -45,10 +47,13 @@ class Catalogue:
             return self.aliases.get(match, match)
         raise PluginError(f"unknown {self.kind} {name!r}. {suggest(name, names)}")
 
-    def load(self, name: str) -> Any:
+    def reference(self, name: str) -> str:
         if ":" in name:
-            return load_reference(name)
-        return load_reference(self.built_in.get(name) or self.references()[self.canonical(name)])
+            return name
+        return self.built_in.get(name) or self.references()[self.canonical(name)]
+
+    def load(self, name: str) -> Any:
+        return load_reference(self.reference(name))
 
 
 def spelled_like(name: str, names: Iterable[str]) -> str | None:
@@ -114,7 +119,7 @@ def describe(error: BaseException) -> str:
     libraries = (
         "<",
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
-        *(f"{root / package}/" for package in ("clients", "edge", "fl_app", "strategies")),
+        *(f"{root / package}/" for package in OUR_PACKAGES),
     )
     frames = traceback.extract_tb(error.__traceback__)
     own = [

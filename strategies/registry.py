@@ -40,6 +40,7 @@ STRATEGIES = Catalogue(
 
 # The exchange samples the clients, so Flower's strategies must take all that their Grid shows.
 _FIXED = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1}
+SET_EACH_ROUND = ("beta", "num_malicious_nodes", "num_nodes_to_select")
 RESERVED = frozenset(
     {"context", "fraction_train", "fraction_evaluate", "weighted_by_key", *_FIXED}
     | {"arrayrecord_key", "configrecord_key", "train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"}
@@ -60,6 +61,11 @@ def strategy_class(name: str, *, at_edge: bool = False) -> type[flower.Strategy]
 
 def takes_attacker_count(kind: type[flower.Strategy]) -> bool:
     return issubclass(kind, flower.MultiKrum | flower.Bulyan | flower.FedTrimmedAvg)
+
+
+def least_replies(kind: type[flower.Strategy], options: Mapping[str, Any]) -> int:
+    """With fewer, the strategy gives no model."""
+    return 4 * options.get("num_malicious_nodes", 0) + 3 if issubclass(kind, flower.Bulyan) else 1
 
 
 def create(

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import defaultdict, deque
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,10 @@ def save_state(strategy: Strategy) -> bytes:
     return save(arrays | {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)})
 
 
-def load_state(strategy: Strategy, saved: bytes) -> None:
+def load_state(strategy: Strategy, saved: bytes, besides: Collection[str] = ()) -> None:
     arrays = load(saved)
     tree = json.loads(arrays["tree"].tobytes())
-    state = {name: _decode(node, arrays) for name, node in tree.items()}
+    state = {name: _decode(node, arrays) for name, node in tree.items() if name not in besides}
     getattr(strategy, "load_state_dict", vars(strategy).update)(state)
 
 

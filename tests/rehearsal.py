@@ -38,6 +38,16 @@ class Rehearsal:
             process.kill()
             process.wait()
 
+    def give_paths(self):
+        """Turn the rehearsal into a federation on its own files. Returns each site's settings."""
+        sites = {"server": self.plan["server"]}
+        sites["server"] |= {"test": "test", "validation": "validation"}
+        for name, edge in self.plan["edges"].items():
+            edge["validation"] = "validation"
+            edge["clients"] = {client: {"data": "pictures"} for client in edge["clients"]}
+            sites |= {name: edge} | edge["clients"]
+        return sites
+
     def issue(self):
         (self.home / "federation.yaml").write_text(yaml.safe_dump(self.plan, sort_keys=False))
         return issue(self.home / "federation.yaml", self.home / "bundles")

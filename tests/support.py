@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from flwr.app import Message, MetricRecord, RecordDict
 from PIL import Image
 
@@ -44,6 +45,17 @@ def run_here(folder, before_round=lambda number: None):
 
     simulate(folder, connect)
     return folder
+
+
+def run_until(folder, number):
+    """Stop the run as it begins this round."""
+
+    def crash(reached):
+        if reached == number:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_here(folder, crash)
 
 
 def weights_of(folder):

@@ -2,64 +2,114 @@
 
 import inspect
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples, Indices
-from clients.data.folders import common_shape, pixels_of
+from clients.data.examples import DataError, DataSet, Examples, Indices, join
+from clients.data.image_files import picture_of, pixels_of, survey
+from clients.data.images import refuse_if_too_large
+from clients.data.names import listed, naturally, role_of_eval, split_named
+from clients.data.options import ReadOptions
 
 PREFIX = "flwr:"
 
 
-def read_flower_dataset(name: str, folder: Path, size: int | None) -> DataSet:
-    """Load a data set with one image column and one class-label column."""
+def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
+    """Load a data set with an image column and a label column, as Flower Datasets does."""
     # Both libraries report their use unless told otherwise.
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_UPDATE_DOWNLOAD_COUNTS="0")
     try:
         import datasets
-        from flwr_datasets import FederatedDataset
     except ImportError as error:
         raise DataError(f"{PREFIX}{name} needs Hedgerow's `datasets` extra ({error})") from error
-    source = FederatedDataset(
-        dataset=name,
-        partitioners={"train": 1},
-        shuffle=False,
-        cache_dir=str(folder / "huggingface"),
-    )
     try:
-        train = source.load_split("train")
+        stored = datasets.load_dataset(
+            name, options.subset, cache_dir=str(options.folder / "huggingface")
+        )
     except Exception as error:  # the hub's client raises many kinds
-        raise DataError(f"Flower Datasets cannot load {name}: {error}") from error
+        hint = " data.subset chooses among a set's configs." if "onfig" in str(error) else ""
+        raise DataError(f"Flower Datasets cannot load {name}: {error}{hint}") from error
+    roles = {split: split_named(split) for split in stored}
+    roles |= {s: role_of_eval(roles.values()) for s, role in roles.items() if role == "eval"}
+    if "train" not in roles.values():
+        raise DataError(f"{name} has no training split, but only {listed(stored)}")
+    features = next(stored[s] for s, role in roles.items() if role == "train").features
 
-    def column(kind: type) -> str:
-        found = [key for key, feature in train.features.items() if isinstance(feature, kind)]
-        if not found:
-            raise DataError(f"{name} has no {kind.__name__} column: {', '.join(train.features)}")
-        return found[0]
+    def column(setting: str, given: str | None, kind: type) -> str:
+        found = [key for key, feature in features.items() if isinstance(feature, kind)]
+        if given in features or (given is None and (setting in features or len(found) == 1)):
+            return given or (setting if setting in features else found[0])
+        problem = f"has no column {given!r}" if given else f"has no one clear {setting} column"
+        raise DataError(f"{name} {problem}. Set data.{setting} to one of: {', '.join(features)}")
 
-    image, label = column(datasets.Image), column(datasets.ClassLabel)
-    shape = common_shape((row[image] for row in train), size)
-
-    def examples(split: str) -> Examples | None:
-        try:
-            rows = source.load_split(split)
-        except ValueError:
-            return None
-        labels = np.array(rows[label], dtype=np.int64)
-        if labels.min() < 0:  # a competition's test split comes without labels
-            return None
-        return Examples(np.stack([pixels_of(row[image], shape) for row in rows]), labels)
-
-    if (labelled := examples("train")) is None:
+    image = column("image", options.image, datasets.Image)
+    label = column("label", options.label, datasets.ClassLabel)
+    if not isinstance(features[image], datasets.Image):
+        raise DataError(f"data.image: column {image!r} of {name} holds no images")
+    labels = {split: _values(stored[split], label) for split, role in roles.items() if role}
+    # A competition's test split comes without labels.
+    labels = {split: values for split, values in labels.items() if None not in values}
+    if not (training := [split for split in labels if roles[split] == "train"]):
         raise DataError(f"{name} has training images without a label")
+    classes = getattr(features[label], "names", None) or _distinct(*labels.values())
+
+    count = sum(map(len, labels.values()))
+    pictures = (picture_of(each) for split in labels for each in stored[split][image])
+    spec, remarks = survey(pictures, count, options.size, options.ranges)
+    refuse_if_too_large(count, spec.shape)
+    if unused := [split for split in stored if split not in labels]:
+        remarks.append(
+            f"Splits that are unlabelled or have no role are left out: {listed(unused)}."
+        )
+
+    def examples(role: str) -> Examples | None:
+        parts = [
+            Examples(
+                np.stack([pixels_of(picture_of(each), spec) for each in stored[split][image]]),
+                _numbered(values, classes),
+            )
+            for split, values in labels.items()
+            if roles[split] == role
+        ]
+        return join(parts) if parts else None
+
+    owners: list[str | None] = []
+    if options.client:
+        client = column("client", options.client, object)
+        owners = [owner for split in training for owner in _values(stored[split], client)]
+        if None in owners:
+            raise DataError(f"data.client: some training images of {name} have no {client!r}")
+    train, clients = examples("train"), _distinct(owners)
+    assert train
     return DataSet(
-        train=labelled,
+        train=train,
         validation=examples("validation"),
         test=examples("test"),
-        classes=train.features[label].names,
+        classes=classes,
+        owners=_numbered(owners, clients) if owners else None,
+        clients=clients,
+        ranges=spec.ranges,
+        remarks=remarks,
     )
+
+
+def _values(rows: Any, column: str) -> list[str | None]:
+    """A column as text, with None for what is missing."""
+    if column not in rows.features:
+        return [None]
+    if names := getattr(rows.features[column], "names", None):
+        return [None if value in (None, -1) else names[value] for value in rows[column]]
+    return [None if value is None else str(value) for value in rows[column]]
+
+
+def _distinct(*columns: list[str | None]) -> list[str]:
+    return sorted({value for values in columns for value in values if value}, key=naturally)
+
+
+def _numbered(values: list[str | None], names: list[str]) -> Indices:
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)}
+    return np.array([numbers[value] for value in values], np.int64)
 
 
 def partition_with(

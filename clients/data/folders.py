@@ -1,148 +1,107 @@
 """Images in folders: by class, by split and class, or by client and class."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import psutil
-from PIL import Image, ImageOps
 
-from clients.data.examples import DataError, DataSet, Examples, Images, Shape, fit, join
-
-_MIXED_SIZE = 32
-"""The side that images of mixed sizes get when `data.size` is not set."""
-
-_SPLITS = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
-_EXTENSIONS = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgp]m)", re.IGNORECASE)
-
-ByClass = dict[str, list[Path]]
+from clients.data.examples import DataError, DataSet, Examples
+from clients.data.image_files import Picture, opened, read_image, survey
+from clients.data.images import refuse_if_too_large
+from clients.data.layouts import LAYOUTS, ClassFolder, Layout
+from clients.data.names import listed, merge_remarks, naturally, printable, tidy, unify
+from clients.data.options import ReadOptions
 
 
-def read_folder(root: Path, size: int | None) -> DataSet:
-    splits = _split_folders(root)
-    owned = [_by_class(folder) for folder in client_folders(root)]
-    shares = owned or [_by_class(splits.get("train", root), besides=splits.values())]
-    held_out = {name: _by_class(splits[name]) for name in ("validation", "test") if name in splits}
-    classes = sorted({name for share in shares for name in share}, key=naturally)
-    if not classes:
-        raise DataError(f"{root} has no images in folders named after their classes")
-    for split, found in held_out.items():
-        if not found:
-            raise DataError(f"{splits[split]} has no images in folders named after their classes")
-        if unknown := sorted(found.keys() - set(classes)):
-            raise DataError(f"{splits[split] / unknown[0]} is a class with no training images")
-
-    files = [f for part in (*shares, *held_out.values()) for same in part.values() for f in same]
-    shape = common_shape(map(_open, files), size)
-    if (needed := len(files) * int(np.prod(shape))) > psutil.virtual_memory().total / 4:
-        raise DataError(f"{root} needs {needed / 1e9:.0f} GB of memory a copy. Set data.size lower")
-    train = [_read(share, classes, shape) for share in shares]
-    others = {split: _read(found, classes, shape) for split, found in held_out.items()}
-    return DataSet(
-        train=join(train),
-        validation=others.get("validation"),
-        test=others.get("test"),
-        classes=classes,
-        files=[str(file.relative_to(root)) for file in files[: sum(map(len, train))]],
-        owners=np.repeat(np.arange(len(train)), [len(part) for part in train]) if owned else None,
-    )
-
-
-def client_folders(root: Path) -> list[Path]:
-    """The clients' folders, if the images are in `clients/<client>/<class>/`."""
-    return [folder for folder in _folders(root / "clients") if _by_class(folder)]
-
-
-def read_image(file: Path, shape: Shape) -> Images:
-    with _open(file) as image:
-        try:
-            return pixels_of(image, shape)
-        except (OSError, ValueError, SyntaxError) as error:
-            raise _damaged(file, error) from error
-
-
-def pixels_of(image: Image.Image, shape: Shape) -> Images:
-    """One image as [height, width, channel], upright and fitted to `shape`."""
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I"):  # 16 bits, which Pillow's conversion would clip
-        pixels = (np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8)
-    else:
-        white = Image.new("RGBA", upright.size, "white")
-        pixels = np.asarray(Image.alpha_composite(white, upright.convert("RGBA")))[..., :3]
-    return fit(np.atleast_3d(pixels)[None], shape)[0]
-
-
-def _read(found: ByClass, classes: Sequence[str], shape: Shape) -> Examples:
-    images = [read_image(file, shape) for files in found.values() for file in files]
-    labels = [classes.index(name) for name, files in found.items() for _ in files]
-    return Examples(np.stack(images), np.array(labels, dtype=np.int64))
-
-
-def common_shape(images: Iterable[Image.Image], size: int | None) -> Shape:
-    """Grey if all are, and of their one size unless `size` is given."""
-    sizes, grey = set(), True
-    for image in images:
-        with image:
-            sizes.add(image.size)
-            grey &= Image.getmodebase(image.mode) == "L"
-    width, height = sizes.pop() if len(sizes) == 1 else (_MIXED_SIZE, _MIXED_SIZE)
-    return 1 if grey else 3, size or height, size or width
-
-
-def _open(file: Path) -> Image.Image:
-    try:
-        return Image.open(file)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise _damaged(file, error) from error
-
-
-def _damaged(file: Path, error: Exception) -> DataError:
-    return DataError(f"{file} cannot be read as an image ({error}). Replace or remove it.")
-
-
-def _split_folders(root: Path) -> dict[str, Path]:
-    named = {folder.name.lower(): folder for folder in _folders(root)}
-    # A folder of images called `test` is a class; one of class folders is a split.
-    found = {split: named[n] for split, names in _SPLITS.items() for n in names if n in named}
-    is_split = "train" in found and not _images(found["train"], "*")
-    return {split: folder for split, folder in found.items() if is_split or _by_class(folder)}
-
-
-def _by_class(parent: Path, besides: Iterable[Path] = ()) -> ByClass:
-    skipped = set(besides)
-    found = {
-        unicodedata.normalize("NFC", folder.name): _images(folder, "**/*")
-        for folder in _folders(parent)
-        if folder not in skipped
+def read_folder(root: Path, options: ReadOptions) -> DataSet:
+    layout = Layout(root, options.subfolders)
+    names = _class_names(layout)
+    found = [each for each in layout.classes if each.folder.all_images]
+    classes = sorted({names[each.folder.path.name] for each in found}, key=naturally)
+    by_split = {
+        split: [each for each in found if each.split == split]
+        for split in ("train", "validation", "test")
     }
-    return {name: files for name, files in found.items() if files}
+    _refuse_gaps(layout, names, by_split["train"], options.is_whole)
 
+    files = [file for part in by_split.values() for each in part for file in each.folder.all_images]
+    spec, remarks = survey(_pictures(files), len(files), options.size, options.ranges)
+    refuse_if_too_large(len(files), spec.shape)
+    channels, height, width = spec.shape
+    images = np.empty((len(files), height, width, channels), np.uint8)
+    for row, file in enumerate(files):
+        images[row] = read_image(file, spec)
 
-def _images(folder: Path, pattern: str) -> list[Path]:
-    return sorted(
-        file
-        for file in folder.glob(pattern)
-        if _EXTENSIONS.fullmatch(file.suffix)
-        and file.is_file()
-        and not any(map(_is_hidden, file.relative_to(folder).parts))
+    splits, start = {}, 0
+    for split, part in by_split.items():
+        labels = _for_each_file(part, [classes.index(names[e.folder.path.name]) for e in part])
+        splits[split] = Examples(images[start : start + len(labels)], labels)
+        start += len(labels)
+    train, owners = by_split["train"], None
+    if layout.clients:
+        owners = _for_each_file(train, [layout.clients.index(e.client or "") for e in train])
+    if nested := [each.folder.filled[0].path for each in found if each.folder.filled]:
+        shown = listed((printable(path.relative_to(root)) for path in nested), 3)
+        remarks.append(f"Images in subfolders count for the class above them, as in {shown}.")
+    return DataSet(
+        train=splits["train"],
+        validation=splits["validation"] or None,
+        test=splits["test"] or None,
+        classes=classes,
+        files=[printable(file.relative_to(root)) for file in files[: len(splits["train"])]],
+        owners=owners,
+        clients=list(map(tidy, layout.clients)),
+        ranges=spec.ranges,
+        remarks=[*layout.remarks, *merge_remarks(names, "class"), *remarks],
     )
 
 
-def _folders(parent: Path) -> list[Path]:
-    folders = [path for path in parent.glob("*") if path.is_dir() and not _is_hidden(path.name)]
-    return sorted(folders, key=lambda folder: naturally(folder.name))
+def _class_names(layout: Layout) -> dict[str, str]:
+    paths = [each.folder.path for each in layout.classes]
+    # A set of letters has `a` beside `A`, and means two classes by them.
+    letters = {path for path in paths if len(path.name) == 1 and path.name.isalpha()}
+    has_both = any(
+        path.name != (twin := path.name.swapcase()) and path.with_name(twin) in letters
+        for path in letters
+    )
+    return unify((path.name for path in paths), letters_keep_case=has_both)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "__"))
+def _refuse_gaps(
+    layout: Layout, names: dict[str, str], train: Sequence[ClassFolder], is_whole: bool
+) -> None:
+    filled = [each for each in layout.classes if each.folder.all_images]
+    if not (train if is_whole else filled):
+        skipped = "".join(f"{remark} " for remark in layout.remarks)
+        raise DataError(
+            f"{layout.root} has no training images in class folders. {skipped}{LAYOUTS}"
+        )
+    trained = {names[each.folder.path.name] for each in train}
+    readable = {names[each.folder.path.name] for each in filled}
+    for each in layout.classes:
+        path, others = each.folder.path, each.folder.all_others
+        if names[path.name] not in readable and (others or is_whole):
+            held = f"only {listed((printable(f.name) for f in others), 3)}" if others else "nothing"
+            raise DataError(
+                f"{path} is a class with no image that Hedgerow reads: it holds {held}. Add "
+                "images in a common format, such as PNG, or move the folder out"
+            )
+        if is_whole and names[path.name] not in trained:
+            raise DataError(f"{path} is a class with no training images")
+    owners = {each.client for each in train}
+    if idle := [client for client in layout.clients if client not in owners]:
+        raise DataError(f"client {idle[0]!r} has no training images in class folders. {LAYOUTS}")
+    if layout.clients and None in owners:
+        raise DataError(f"{layout.root} has training images that belong to no client. {LAYOUTS}")
 
 
-def naturally(name: str) -> str:
-    """A sort key that puts 2 before 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+def _pictures(files: Sequence[Path]) -> Iterator[Picture]:
+    for file in files:
+        with opened(file) as picture:
+            if not isinstance(picture, np.ndarray):
+                picture.getexif()  # which decodes some files, and here can still blame them
+            yield picture
+
+
+def _for_each_file(part: Sequence[ClassFolder], numbers: Sequence[int]) -> np.ndarray:
+    return np.repeat(np.array(numbers, np.int64), [len(each.folder.all_images) for each in part])

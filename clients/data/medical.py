@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from clients.data.examples import DataError, DataSet
+from clients.data.names import listed
 from clients.data.npz import read_npz
+from clients.data.options import ReadOptions
 from clients.data.sources import download_failed
+
+SIDES = (28, 64, 128, 224)
 
 
 @cache
@@ -29,11 +33,20 @@ def obstacle(flag: str) -> str | None:
     return None
 
 
-def read_medmnist(flag: str, folder: Path) -> DataSet:
+def official_side(options: ReadOptions) -> int:
+    """The file that `subset` names or, from a `size` of 64, the smallest that is large enough."""
+    if options.subset and options.subset not in map(str, SIDES):
+        raise DataError(f"data.subset: MedMNIST's files have the sides {listed(SIDES)}")
+    wanted = int(options.subset or options.size or 0)
+    return SIDES[0] if wanted < SIDES[1] else next((s for s in SIDES if s >= wanted), SIDES[-1])
+
+
+def read_medmnist(flag: str, options: ReadOptions) -> DataSet:
     if reason := obstacle(flag):
         raise DataError(reason)
-    info = catalogue()[flag]
-    file = folder / f"{flag}.npz"
+    info, folder, side = catalogue()[flag], options.folder, official_side(options)
+    suffix = "" if side == SIDES[0] else f"_{side}"
+    file, md5 = folder / f"{flag}{suffix}.npz", info[f"MD5{suffix}"]
     if not file.exists():
         file = folder / "medmnist" / file.name
     if not file.exists():
@@ -41,12 +54,16 @@ def read_medmnist(flag: str, folder: Path) -> DataSet:
 
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            getattr(medmnist, info["python_class"])("test", root=str(file.parent), download=True)
+            source = getattr(medmnist, info["python_class"])
+            source("test", root=str(file.parent), download=True, size=side)
         except (RuntimeError, OSError) as error:
-            raise download_failed(flag, file, error) from error
-    if hashlib.md5(file.read_bytes(), usedforsecurity=False).hexdigest() != info["MD5"]:
+            other = " data.subset: 28 enlarges the small file instead." if suffix else ""
+            raise DataError(f"{download_failed(flag, file, error)}{other}") from error
+    with file.open("rb") as stream:
+        found = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False))
+    if found.hexdigest() != md5:
         raise DataError(
-            f"{file} is cut off or altered: its MD5 is not the official {info['MD5']}. Delete it "
+            f"{file} is cut off or altered: its MD5 is not the official {md5}. Delete it "
             "to download it again, or give its path as data.name to use it as it is."
         )
-    return read_npz([file], list(info["label"].values()))
+    return read_npz([file], options, list(info["label"].values()))

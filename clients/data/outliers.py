@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from clients.data.examples import DataError, Examples, join
+from clients.data.images import fit
 
 
 def add_outliers(
@@ -28,7 +29,7 @@ def add_outliers(
     mixed = list(shares)
     draws = np.split(rng.permutation(len(source)), np.cumsum(counts))
     for client, rows in zip(affected, draws, strict=False):
-        own, extra = shares[client], source[rows].fitted(shares[client].shape)
+        own, extra = shares[client], source[rows]
         given = extra.labels % classes if labels == "source" else rng.choice(own.labels, len(rows))
-        mixed[client] = join([own, Examples(extra.images, given)])
+        mixed[client] = join([own, Examples(fit(extra.images, own.shape), given)])
     return mixed

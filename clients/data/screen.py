@@ -12,7 +12,8 @@ from scipy.fft import dctn
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from clients.data.examples import Examples, Images, Indices, fit
+from clients.data.examples import Examples, Images, Indices
+from clients.data.images import fit
 
 Floats = NDArray[np.float64]
 

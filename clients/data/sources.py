@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from clients.data.examples import DataError, DataSet, Examples
-from clients.data.folders import naturally
+from clients.data.names import naturally
 from clients.data.npz import read_npz
+from clients.data.options import ReadOptions
 
 _DIGITS = tuple("0123456789")
 _CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
@@ -44,7 +45,7 @@ def svhn(folder: Path) -> DataSet:
 def _from_npz(folder: Path, name: str, classes: Sequence[str]) -> DataSet | None:
     home = folder if folder.name == name and not (folder / name).is_dir() else folder / name
     files = sorted(home.glob("[!.]*.npz"), key=lambda file: naturally(file.name))
-    return read_npz(files, classes) if files else None
+    return read_npz(files, ReadOptions(), classes) if files else None
 
 
 def _from_torchvision(folder: Path, name: str, classes: Sequence[str] = ()) -> DataSet:

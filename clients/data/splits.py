@@ -1,6 +1,7 @@
-"""Holding out test and validation images before any client gets its share."""
+"""Holding out test and validation examples before any client gets its share."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,10 +16,19 @@ class Splits:
     pool: Indices
     """The rows of the training set that the clients share."""
     scoring: Examples
-    """The validation images that strategies, calibration and the screen see."""
+    """The validation examples that strategies, calibration and the screen see."""
     tuning: Examples
-    """The validation images that `scoring` leaves over, or all if it leaves none."""
+    """The validation examples that `scoring` leaves over, or all if it leaves none."""
     test: Examples
+
+    @property
+    def validation_count(self) -> int:
+        return len(self.scoring) + (0 if self.tuning is self.scoring else len(self.tuning))
+
+    def encoded(self, encode: Callable[[Examples], Examples]) -> "Splits":
+        scoring = encode(self.scoring)
+        tuning = scoring if self.tuning is self.scoring else encode(self.tuning)
+        return replace(self, scoring=scoring, tuning=tuning, test=encode(self.test))
 
 
 def split(
@@ -31,11 +41,11 @@ def split(
         order = rows[stratified_order(source.train.labels[rows], rng)]
         count = round(len(rows) * share)
         if share and not count:
-            raise DataError(f"{len(rows)} training images are too few to hold out {share:.0%}")
+            raise DataError(f"{len(rows)} training examples are too few to hold out {share:.0%}")
         rows = order[count:]
         return source.train[order[:count]]
 
-    # The same for every seed, so that tuning on one seed never sees another's test images.
+    # The same for every seed, so that tuning on one seed never sees another's test examples.
     test = source.test or hold_out(TEST_SHARE, derive(0, "test"))
     rng = derive(seed, "split")
     if source.validation and validation:
@@ -43,13 +53,19 @@ def split(
     else:
         held = hold_out(validation, rng)
     if scoring and scoring > len(held):
-        raise DataError(f"data.scoring is {scoring}, but there are {len(held)} validation images")
+        raise DataError(f"data.scoring is {scoring}, but there are {len(held)} validation examples")
     rows = rows[stratified_order(source.train.labels[rows], rng)]
     if limit and limit > len(rows):
-        raise DataError(f"data.limit is {limit}, but only {len(rows)} images are left for clients")
-    return Splits(
-        pool=rows[:limit], scoring=held[:scoring], tuning=held[scoring:] or held, test=test
-    )
+        raise DataError(
+            f"data.limit is {limit}, but only {len(rows)} examples are left for clients"
+        )
+    return Splits(pool=rows[:limit], test=test, **divide_validation(held, scoring))
+
+
+def divide_validation(held: Examples, scoring: int | None) -> dict[str, Examples]:
+    if scoring is None or scoring >= len(held):
+        return {"scoring": held, "tuning": held}
+    return {"scoring": held[:scoring], "tuning": held[scoring:]}
 
 
 def stratified_order(labels: Indices, rng: np.random.Generator) -> Indices:

@@ -124,9 +124,23 @@ _LAYERS: dict[type, StackedLayer] = {
 }
 
 
+def is_customised(module: nn.Module) -> bool:
+    """Whether hooks or a patched `forward` make it do more than its class does."""
+    everywhere = vars(torch.nn.modules.module)
+    hooks = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    return (
+        "forward" in vars(module)
+        or any(getattr(module, f"_{kind}") or everywhere[f"_global_{kind}"] for kind in hooks)
+        or any(
+            parameter._backward_hooks or parameter._post_accumulate_grad_hooks
+            for parameter in module.parameters(recurse=False)
+        )
+    )
+
+
 def stacked_form(layer: nn.Module, inputs: Tensor) -> StackedLayer | None:
     """How to run `layer` on a stack, or None if that might not do what the layer does."""
-    if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks:
+    if is_customised(layer):
         return None
     match layer:
         case nn.Conv2d():

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from clients.data.examples import Shape
 from clients.training.jobs import Batch, Job, Recipe, Weights, epochs, log_class_shares, normalise
-from clients.training.layers import StackedLayer, State, stacked_form
+from clients.training.layers import StackedLayer, State, is_customised, stacked_form
 from clients.training.optimiser import Optimiser
 
 # On a CPU, stacking pays while a model's overhead outweighs its arithmetic and fits the cache.
@@ -43,9 +43,11 @@ class StackedPath:
         parameters = [parameter for _, parameter in model.named_parameters(remove_duplicate=False)]
         shares_weights = len(set(parameters)) < len(parameters)
         frozen = not all(parameter.requires_grad for parameter in parameters)
-        if type(model) is not nn.Sequential or shares_weights or frozen or model._forward_hooks:
+        if type(model) is not nn.Sequential or shares_weights or frozen or is_customised(model):
             return None
         device = parameters[0].device
+        if device.type == "mps" or model._parameters:  # MPS errs in the gradient of a gather
+            return None
         x, stages = torch.zeros(2, *shape, device=device), []
         widest = x[0].numel()
         for prefix, layer in model.eval()._modules.items():

@@ -8,17 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from clients.data.examples import Shape
+from clients.memory import is_out_of_memory
 from clients.training.jobs import Job, Recipe, Weights
 from clients.training.plain import PlainPath, weights_of
 from clients.training.stacked import StackedPath
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    if name == "cuda":  # the same config must give the same weights
-        torch.backends.cudnn.deterministic = True
-    return torch.device(name)
 
 
 class Trainer:
@@ -32,7 +25,7 @@ class Trainer:
         batch_size: int,
         stacked: bool = True,
     ) -> None:
-        self.device = device
+        self.device, self.batch_size = device, batch_size
         self.initial_weights = weights_of(model)
         named = model.to(device).named_parameters(remove_duplicate=False)
         self.parameters = [name for name, parameter in named if parameter.requires_grad]
@@ -42,6 +35,21 @@ class Trainer:
     def place(self, values: NDArray[np.generic]) -> Tensor:
         """Make an array resident on the device. On a CPU this copies nothing."""
         return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.device)
+
+    def gpu_bytes(self, shape: Shape, clients: int) -> int:
+        """An estimate of what training takes there: weights, their gradients and activations."""
+        sizes: list[int] = []
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes.append(0 if tensor.is_leaf else tensor.nbytes)
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            self.path.model.eval()(torch.zeros(2, *shape, device=self.device))
+        weights = sum(values.nbytes for values in self.initial_weights.values())
+        # Twice over for the backward pass. A stack also holds each convolution's patches.
+        each = 5 * weights + 2 * max(self.batch_size, 32) * sum(sizes) // 2
+        return each * (4 * min(clients, 100) if isinstance(self.path, StackedPath) else 1)
 
     def train(
         self, weights: Weights, jobs: Sequence[Job], recipe: Recipe
@@ -60,6 +68,8 @@ class Trainer:
         try:
             return self.path.train(weights, jobs, recipe)
         except Exception as error:
+            if is_out_of_memory(error):  # the machine's failure, and not the client's
+                raise
             if len(jobs) == 1:
                 return [error]
         # One client's failure must not cost its neighbours their round.

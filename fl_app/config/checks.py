@@ -11,13 +11,13 @@ from pydantic import BaseModel, ValidationError
 
 from clients.data import medical
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
-from clients.data.folders import client_folders
+from clients.data.names import refuse_if_not_text
 from clients.models import zoo
 from clients.quantum.model import QuantumModel
 from fl_app import components
 from fl_app.config.options import check_options, explain
-from fl_app.config.overrides import Settings, is_flat
-from fl_app.config.schema import Attack, Component, Config, Strategy
+from fl_app.config.overrides import Settings, dotted, is_flat
+from fl_app.config.schema import Attack, Component, Config, Strategy, Topology
 from fl_app.errors import InputError, blaming
 from strategies import registry
 from strategies.context import StrategyContext
@@ -31,6 +31,9 @@ _DEFAULT_NAMES = {"edge": "class-audit", "server": "fedavg", "model": "cnn", "at
 
 def check(settings: Settings) -> Config:
     """Return the resolved config: names in their listed spelling, and every default filled in."""
+    for key, value in dotted(settings).items():
+        with blaming(key):
+            refuse_if_not_text(str(value))
     config = validate(Config, _with_defaults(settings))
     resolved = config.model_dump()
     resolved["data"]["name"] = _data_set("data.name", config.data.name)
@@ -89,10 +92,12 @@ def _with_defaults(given: Settings) -> Settings:
         settings.setdefault("calibrate", data.get("validation") not in (0, "0"))
         if isinstance(data.get("partition"), dict):
             data["partition"].setdefault("name", "iid")
-        folder = Path(str(data.get("name")))
-        owners = client_folders(folder) if folder.is_absolute() else []
-        if owners and isinstance(topology := settings.setdefault("topology", {}), dict):
-            topology.setdefault("clients", len(owners))
+        section = validate(Config, {"data": data, "calibrate": False}).data
+        section = section.model_copy(update={"name": _data_set("data.name", section.name)})
+        count = components.natural_clients(section)
+        if count and isinstance(topology := settings.setdefault("topology", {}), dict):
+            topology.setdefault("clients", count)
+            topology.setdefault("edges", min(count, Topology().edges))
     return settings
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fl_app.config.checks import check, validate
-from fl_app.config.overrides import Settings, apply, spell_out
+from fl_app.config.overrides import Settings, apply, dotted, spell_out
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config, Section
 from fl_app.errors import InputError
@@ -40,9 +40,10 @@ def presets() -> dict[str, Path]:
     return {file.stem: file for file in sorted(PRESETS.glob("*.yaml"))}
 
 
-def read_document(source: Source) -> Document:
-    if isinstance(source, Mapping):
-        name, raw, base = "run", dict(source), Path.cwd()
+def read_document(source: Source | None) -> Document:
+    """None stands for the defaults."""
+    if source is None or isinstance(source, Mapping):
+        name, raw, base = "run", dict(source or {}), Path.cwd()
     else:
         file = Path(source).expanduser()
         if not file.is_file() and (preset := spelled_like(str(source), presets())):
@@ -94,7 +95,7 @@ def _sweep_block(document: Document, overrides: Mapping[str, Any]) -> Sweep:
     block = apply({"sweep": document.sweep}, whole)["sweep"] or {}
     if not isinstance(block, dict) or not isinstance(grid := block.get("grid") or {}, dict):
         raise InputError("sweep: write it as `sweep: {grid: {seed: [0, 1]}, rows: [...]}`")
-    grid = _dotted(grid) | {k.removeprefix(axis): v for k, v in overrides.items() if axis in k}
+    grid = dotted(grid) | {k.removeprefix(axis): v for k, v in overrides.items() if axis in k}
     grid = {key: values if isinstance(values, list) else [values] for key, values in grid.items()}
     if empty := [key for key, values in grid.items() if not values]:
         raise InputError(f"sweep.grid.{empty[0]}: has no values")
@@ -105,14 +106,3 @@ def _sweep_block(document: Document, overrides: Mapping[str, Any]) -> Sweep:
     if not (sweep.grid or sweep.rows):
         raise InputError(f"{document.name} has no sweep: block with a grid or rows")
     return sweep
-
-
-def _dotted(grid: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`training: {lr: [...]}` means `training.lr: [...]`."""
-    axes: dict[str, Any] = {}
-    for key, value in grid.items():
-        if isinstance(value, dict):
-            axes |= _dotted(value, f"{prefix}{key}.")
-        else:
-            axes[prefix + key] = value
-    return axes

@@ -91,3 +91,14 @@ def apply(settings: Settings, overrides: Settings) -> Settings:
 def is_flat(settings: Settings) -> bool:
     topology = settings.get("topology")
     return isinstance(topology, dict) and topology.get("edges") in (0, "0")
+
+
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> Settings:
+    """`{training: {lr: 1}}` becomes `{training.lr: 1}`."""
+    flat: Settings = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            flat |= dotted(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

@@ -5,7 +5,7 @@ import os
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_cache_dir
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_CLIENTS = 100_000
 
@@ -16,6 +16,13 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _rising(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] >= span[1]:
+        raise ValueError("must be [low, high], with low below high")
+    return span
+
+
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 _Number = BeforeValidator(_not_a_flag)
 Count = Annotated[int, Field(ge=1, le=10**9), _Number]
 Natural = Annotated[int, Field(ge=0, le=2**63 - 1), _Number]
@@ -60,6 +67,18 @@ class Data(Section):
     """Where named data sets are kept: `$HEDGEROW_DATA`, else the user's cache folder."""
     size: Annotated[Count, Field(le=1024)] | None = None
     """Resize the images to this side, by averaging."""
+    range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    """The values that become black and white in images of over 8 bits. By default, their span."""
+    subfolders: bool = False
+    """Folders inside a class's folder are never classes, even where their names repeat."""
+    label: Text | None = None
+    """The column to predict, in a Flower Datasets set. By default `label`, or the only one."""
+    client: Text | None = None
+    """The column that says whose each example is."""
+    image: Text | None = None
+    """The column of images, where there are several."""
+    subset: Text | None = None
+    """The subset of a Flower Datasets set, or the side of the MedMNIST file to read."""
     limit: Count | None = None
     """The clients share only this many images."""
     validation: Annotated[Share, Field(lt=1)] = 0.1
@@ -70,12 +89,12 @@ class Data(Section):
     scoring: Count | None = None
     """Strategies, calibration and the screen see only this many of the validation images."""
     partition: Component = Component(name="iid")
-    """How the images are shared out. Ignored where the data has a folder for each client."""
+    """How the images are shared out. Ignored where the data names its clients."""
 
 
 class Topology(Section):
     clients: Annotated[Count, Field(le=MAX_CLIENTS)] = 10
-    """With a folder for each client, their number."""
+    """Where the data names its clients, their number."""
     edges: Natural = 2
     """0 is a flat federation."""
     edge_rounds: Count = 1
@@ -175,7 +194,7 @@ class Config(Section):
     threads: Literal["auto"] | Annotated[Count, Field(le=1024)] = "auto"
     """Threads of one worker: the cores shared out among the edges, at least 1."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """`auto` takes a GPU where there is one."""
+    """`auto` takes a CUDA GPU where there is one, and else the CPU."""
     data: Data = Field(default_factory=Data)
     topology: Topology = Topology()
     model: Component = Component(name="cnn")

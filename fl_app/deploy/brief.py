@@ -5,13 +5,13 @@ from typing import Annotated
 from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
 
-from clients.data.examples import Shape
+from clients.data.images import ImageSpec
 
 
 class Brief(BaseModel, frozen=True):
     run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
     classes: tuple[str, ...]
-    shape: Shape
+    spec: ImageSpec
     number: int = 0
     step: int = 0
     is_farewell: bool = False

@@ -9,6 +9,7 @@ from fl_app.config.schema import Config
 from fl_app.errors import InputError
 from fl_app.layout import Layout
 from fl_app.runs.files import read_json
+from fl_app.runs.migration import current_settings
 from strategies.plugins import provide_sources
 
 
@@ -28,7 +29,7 @@ class Hosting(BaseModel):
 
 
 class Participant(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     role: Literal["server", "edge", "client"]
     name: str
     number: int | None = None
@@ -60,7 +61,8 @@ class Bundle:
             raise InputError(f"{self.path} is not a bundle: it has no participant.json")
         try:
             participant = Participant.model_validate(read_json(self.description))
-            config = Config.model_validate(participant.experiment)
+            settings = current_settings(participant.experiment, bool(participant.paths))
+            config = Config.model_validate(settings)
         except ValidationError as error:
             raise InputError(f"{self.description} is damaged, or from a newer Hedgerow") from error
         provide_sources(participant.code)

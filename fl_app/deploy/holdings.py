@@ -1,19 +1,21 @@
 """A deployed participant's images: its own files or, in a rehearsal, its share of a named set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from clients.data.examples import DataSet, Examples, Shape
-from clients.data.splits import Splits, stratified_order
+from clients.data.examples import DataSet, Examples
+from clients.data.images import ImageSpec
+from clients.data.names import listed, position_of
+from clients.data.splits import Splits, divide_validation, stratified_order
 from clients.seeds import derive
-from fl_app.components import read_data
+from fl_app.components import read_data, read_options
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.errors import InputError, blaming
-from fl_app.federation import federate, split_data
+from fl_app.federation import federate, spec_for, split_data
 
 
 @dataclass(frozen=True)
@@ -22,61 +24,91 @@ class Holdings:
     participant: Participant
     config: Config
 
-    def own(self, kind: str) -> DataSet | None:
+    def own(self, kind: str, spec: ImageSpec | None = None) -> DataSet | None:
         """The files that the bundle names. A relative path starts at the bundle."""
         if (path := self.participant.paths.get(kind)) is None:
             return None
-        data = self.config.data
+        options = replace(read_options(self.config.data), is_whole=False)
+        if spec:
+            options = replace(options, ranges=spec.ranges)
         with blaming(kind):
-            return read_data(str(self.bundle.path / Path(path).expanduser()), data.dir, data.size)
+            return read_data(str(self.bundle.path / Path(path).expanduser()), options)
 
-    def check(self) -> None:
+    def check(self) -> list[str]:
         """Read now what will be needed later, so that a wrong path does not surface mid-run."""
-        for kind in self.participant.paths:
-            self.own(kind)
-        needed = "data" if self.participant.role == "client" else "validation"
-        if needed not in self.participant.paths:
+        lines = []
+        for kind, path in self.participant.paths.items():
+            source = self.own(kind)
+            assert source
+            count = len(_part(source, kind))
+            lines.append(f"Its {kind} is {count:,} examples in {path}: {listed(source.classes)}")
+            lines += source.remarks
+        if not self.participant.paths:
             split_data(self.config)
+            lines.append(f"This is a rehearsal on {self.config.data.name}")
+        layout, attack = self.participant.layout, self.config.attack
+        if (
+            attack
+            and self.participant.role == "client"
+            and self.participant.number in layout.attackers
+        ):
+            lines.append(f"This client ATTACKS, with {attack.name}")
+        return lines
 
-    def of_server(self) -> tuple[DataSet, Splits]:
+    def of_server(self) -> tuple[DataSet, ImageSpec, Splits]:
         if (source := self.own("test")) is None:
-            source, splits = split_data(self.config)
+            source, spec, splits = split_data(self.config)
             test = splits.test
         else:
-            test = source.test or source.train
-        scoring, tuning = self.validation(source.classes, test.shape)
-        return source, Splits(pool=np.arange(0), scoring=scoring, tuning=tuning, test=test)
+            spec = spec_for(source, self.config.data.size)
+            test = spec.encode(_part(source, "test"))
+        held = self.validation(source.classes, spec)
+        return source, spec, Splits(pool=np.arange(0), test=test, **held)
 
-    def validation(self, classes: Sequence[str], shape: Shape) -> tuple[Examples, Examples]:
-        """The images for scoring, and those left for tuning."""
+    def validation(self, classes: Sequence[str], spec: ImageSpec) -> dict[str, Examples]:
+        """The examples for `scoring`, and those left for `tuning`."""
         data = self.config.data
         if not data.validation:
-            nothing = Examples(np.zeros((0, *shape[1:], shape[0]), np.uint8), np.arange(0))
-            return nothing, nothing
-        if (source := self.own("validation")) is None:
-            source, splits = split_data(self.config)
-            parts = splits.scoring, splits.tuning
-        else:
-            held = source.validation or source.train
-            held = held[stratified_order(held.labels, derive(self.config.seed, "split"))]
-            parts = held[: data.scoring], held[data.scoring :] or held
-        scoring, tuning = (_aligned(part, source, classes, shape) for part in parts)
-        return scoring, tuning
+            nothing = np.zeros((0, *spec.shape[1:], spec.shape[0]), np.uint8)
+            return divide_validation(Examples(nothing, np.arange(0)), None)
+        if (source := self.own("validation", spec)) is None:
+            self._refuse_to_rehearse("validation")
+            source, _, splits = split_data(self.config)
+            splits = splits.encoded(lambda part: _aligned(part, source, classes, spec))
+            return {"scoring": splits.scoring, "tuning": splits.tuning}
+        held = _part(source, "validation")
+        held = held[stratified_order(held.labels, derive(self.config.seed, "split"))]
+        return divide_validation(_aligned(held, source, classes, spec), data.scoring)
 
-    def training(self, classes: Sequence[str], shape: Shape) -> Examples:
-        if source := self.own("data"):
-            return _aligned(source.train, source, classes, shape)
+    def training(self, classes: Sequence[str], spec: ImageSpec) -> Examples:
+        if source := self.own("data", spec):
+            return _aligned(_part(source, "data"), source, classes, spec)
+        self._refuse_to_rehearse("data")
         federation = federate(self.config)
         share = federation.shares[self.participant.number or 0]
-        return _aligned(share, federation.source, classes, shape)
+        return _aligned(share, federation.source, classes, spec)
+
+    def _refuse_to_rehearse(self, kind: str) -> None:
+        if self.participant.paths:
+            raise InputError(
+                f"{self.participant.name} has no `{kind}` path, and would mix "
+                f"{self.config.data.name} into real data. Add it to the federation file"
+            )
 
 
-def _aligned(part: Examples, source: DataSet, classes: Sequence[str], shape: Shape) -> Examples:
+def _part(source: DataSet, kind: str) -> Examples:
+    """The split of that name, or the only one that the files have."""
+    named = {"test": source.test, "validation": source.validation}.get(kind)
+    if not (part := named or source.train):
+        raise InputError(f"{kind}: its files have no {'train' if kind == 'data' else kind} split")
+    return part
+
+
+def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: ImageSpec) -> Examples:
     """Numbered and sized as the global server's, whichever of its classes this site has."""
-    names = [source.classes[label] for label in np.unique(part.labels)]
-    if unknown := [name for name in names if name not in classes]:
+    numbers = [position_of(name, classes) for name in source.classes]
+    if unknown := [source.classes[n] for n in np.unique(part.labels) if numbers[n] is None]:
         raise InputError(
             f"class {unknown[0]!r} is not one of the global server's: {', '.join(classes)}"
         )
-    numbers = np.array([classes.index(name) if name in classes else -1 for name in source.classes])
-    return Examples(part.images, numbers[part.labels]).fitted(shape)
+    return spec.encode(Examples(part.inputs, np.array([n or 0 for n in numbers])[part.labels]))

@@ -8,10 +8,18 @@ from typing import Any
 from pydantic import BaseModel
 
 from fl_app.components import own_code
-from fl_app.config.schema import Config, Data
+from fl_app.config.schema import Config, Data, Section
 from fl_app.deploy import keys
 from fl_app.deploy.bundle import Bundle, Hosting, Known, Participant
-from fl_app.deploy.plan import SERVER, HostPlan, Plan, experiment_of, host_and_port, read_plan
+from fl_app.deploy.plan import (
+    SERVER,
+    HostPlan,
+    Plan,
+    experiment_of,
+    host_and_port,
+    paths_of,
+    read_plan,
+)
 from fl_app.errors import InputError
 from fl_app.layout import Layout, lay_out
 from fl_app.runs.files import read_json, write_atomically
@@ -71,13 +79,13 @@ def issue(file: Path, out: Path) -> Issued:
             members={ids[member]: Known(name=member, key=roster.keys[member]) for member in below},
         )
 
-    def describe(name: str, settings: BaseModel, above: str | None, **facts: Any) -> None:
+    def describe(name: str, settings: Section, above: str | None, **facts: Any) -> None:
         if above:
             _write_private(bundles[name].authority_above, bundles[above].authority.read_bytes())
         participant = Participant(
             name=name,
             above=above and hosts[above].address,
-            paths=settings.model_dump(include={"data", "validation", "test"}, exclude_none=True),
+            paths=paths_of(settings),
             layout=layout,
             experiment=_portable(config),
             code=own_code(config),

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from clients.data.names import listed
 from fl_app.components import attack_class
 from fl_app.config.checks import validate
 from fl_app.config.loading import Document, load_config, presets, read_document
@@ -67,7 +68,7 @@ class ServerPlan(HostPlan):
 
 
 class Plan(Section):
-    experiment: Any
+    experiment: Any = {}  # noqa: RUF012
     set: dict[str, Any] = {}  # noqa: RUF012
     server: ServerPlan
     edges: dict[str, EdgePlan] = {}  # noqa: RUF012
@@ -77,6 +78,10 @@ class Plan(Section):
     def groups(self) -> dict[str, dict[str, ClientPlan]]:
         """The clients under each host that has any."""
         return {name: edge.clients for name, edge in self.edges.items()} or {SERVER: self.clients}
+
+    def sites(self) -> dict[str, HostPlan | ClientPlan]:
+        clients = {name: site for group in self.groups().values() for name, site in group.items()}
+        return {SERVER: self.server, **self.edges, **clients}
 
     def edge_deadline(self, edge: EdgePlan) -> float:
         return edge.deadline or 600.0
@@ -134,4 +139,40 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
     }
     if feature := next(filter(simulated_only.get, simulated_only), None):
         raise InputError(f"experiment: {feature} exists only in simulation")
+    has_paths = any(paths_of(site) for site in plan.sites().values())
+    if has_paths:
+        _refuse_missing_paths(plan, config)
+    if has_paths and config.outliers and config.outliers.data:
+        raise InputError("experiment: outliers are added only in a simulation or a rehearsal")
+    written = [*plan.set, *(given if isinstance(given, dict) else ())]
+    is_named = any(key.partition(".")[0] == "attack" for key in written)
+    is_real = has_paths or Path(config.data.name).is_absolute()
+    if is_real and config.attack and config.attack.clients and not is_named:
+        raise InputError(
+            f"experiment: {given} has {config.attack.clients:.0%} of the clients attack with "
+            f"{config.attack.name}, which would poison your own data. Add `set: {{attack: none}}` "
+            "or, for a drill, name the attack there"
+        )
     return config
+
+
+def paths_of(site: Section) -> dict[str, str]:
+    return site.model_dump(include={"data", "validation", "test"}, exclude_none=True)
+
+
+def _refuse_missing_paths(plan: Plan, config: Config) -> None:
+    screens = config.outliers and config.outliers.screen
+    missing = []
+    for name, site in plan.sites().items():
+        is_client = isinstance(site, ClientPlan)
+        needed = {
+            "test": name == SERVER,
+            "data": is_client,
+            "validation": screens if is_client else config.data.validation,
+        }
+        missing += [f"`{k}` for {name}" for k in needed if needed[k] and k not in paths_of(site)]
+    if missing:
+        raise InputError(
+            f"with any path given, all are required, or a site would use {config.data.name} in "
+            f"place of its own data. Missing: {listed(missing, 10)}"
+        )

@@ -11,21 +11,30 @@ from flwr.app import Message, MessageType, RecordDict
 
 from clients.data.examples import Examples
 from clients.data.screen import Screen
+from clients.training.devices import device_name
 from edge.grid import LogicalGrid
 from edge.link import Link
 from edge.relay import NotReadyError
 from fl_app.deploy.brief import Brief
 from fl_app.deploy.holdings import Holdings
 from fl_app.evaluation import Evaluator
+from fl_app.experiment.overview import (
+    Overview,
+    data_facts,
+    federation_facts,
+    held_out_counts,
+    setting_remarks,
+)
 from fl_app.global_server import run_rounds
 from fl_app.judge import Judge, Turn
+from fl_app.launch.resources import thread_count
 from fl_app.population import Population
 from fl_app.progress import round_line
 from fl_app.runs.census import write_census
 from fl_app.runs.files import csv_text, write_atomically
-from fl_app.runs.folder import Checkpoint, RunFolder
+from fl_app.runs.folder import Checkpoint, RunFolder, lock
 from fl_app.runs.recorder import Judged, Recorder
-from fl_app.site import Site, thread_count, use_threads
+from fl_app.site import Site, use_threads
 
 log = logging.getLogger("hedgerow")
 
@@ -49,10 +58,14 @@ def be_global_server(holdings: Holdings, link: Link) -> None:
     folder = RunFolder(holdings.bundle.run)
     if not (identity := folder.path / "run-id").exists():
         write_atomically(identity, uuid4().hex)
-    source, splits = holdings.of_server()
+    source, spec, splits = holdings.of_server()
     classes = len(source.classes)
-    brief = Brief(run=identity.read_text(), classes=tuple(source.classes), shape=splits.test.shape)
-    write_census(folder, source, splits, layout, [{}] * layout.clients)
+    brief = Brief(run=identity.read_text(), classes=tuple(source.classes), spec=spec)
+    facts = data_facts(holdings.participant.paths.get("test", config.data.name), source, spec)
+    facts |= {"Examples": held_out_counts(splits)} | federation_facts(config, layout, ())
+    overview = Overview(facts=facts, remarks=[*source.remarks, *setting_remarks(config)])
+    write_census(folder, source, splits, layout, [{}] * layout.clients, overview)
+    log.info("%s", "\n".join(overview.lines()))
 
     def grid_for(turn: Turn, states: dict[str, bytes]) -> LogicalGrid:
         record = brief.record(number=turn.number, step=turn.step)
@@ -63,11 +76,13 @@ def be_global_server(holdings: Holdings, link: Link) -> None:
         evaluator=Evaluator(config, classes, splits),
         layout=layout,
         classes=source.classes,
+        spec=spec,
         knows_attackers=config.attack is not None,
     )
-    run_rounds(
-        Judge(Site(config, classes, splits.scoring), layout, None, link.quorum), recorder, grid_for
-    )
+    site = Site(config, classes, splits.scoring)
+    with lock(folder.path):
+        judge = Judge(site, layout, None, link.quorum)
+        run_rounds(judge, recorder, grid_for, lambda: device_name(site.trainer.device))
     _say_farewell(link, brief, 2 * _FAREWELL_SECONDS)
 
 
@@ -111,7 +126,7 @@ class EdgeServer:
         if brief.run not in self._judges:
             config, participant = self.holdings.config, self.holdings.participant
             use_threads(thread_count(config))
-            scoring, _ = self.holdings.validation(brief.classes, brief.shape)
+            scoring = self.holdings.validation(brief.classes, brief.spec)["scoring"]
             site = Site(config, len(brief.classes), scoring)
             judge = Judge(site, participant.layout, participant.number, self.link.quorum)
             self._judges = {brief.run: judge}
@@ -143,7 +158,7 @@ class Client:
         if brief.run not in self._populations:
             config = self.holdings.config
             use_threads(thread_count(config))
-            share = self._screened(self.holdings.training(brief.classes, brief.shape), brief)
+            share = self._screened(self.holdings.training(brief.classes, brief.spec), brief)
             site = Site(config, len(brief.classes), share[:0])
             attackers = self.holdings.participant.layout.attackers
             self._populations = {brief.run: Population(site, {number: share}, attackers)}
@@ -153,8 +168,10 @@ class Client:
         outliers = self.holdings.config.outliers
         if not (outliers and outliers.screen):
             return share
-        flags = Screen(self.holdings.validation(brief.classes, brief.shape)[0]).misfits(share)
-        own = self.holdings.own("data")
+        flags = Screen(self.holdings.validation(brief.classes, brief.spec)["scoring"]).misfits(
+            share
+        )
+        own = self.holdings.own("data", brief.spec)
         names = [
             own.files[row] if own and own.files else str(row) for row in flags.nonzero()[0].tolist()
         ]

@@ -31,7 +31,8 @@ def start(path: Path, console: Console) -> None:
     with lock(bundle.path):
         bundle.path.chmod(0o700)  # which a copy may have lost
         holdings = Holdings(bundle, participant, config)
-        holdings.check()
+        for line in holdings.check():
+            console.print(line)
         folder = _run_folder(bundle, config) if participant.role == "server" else None
         try:
             _supervise(holdings, console)
@@ -55,7 +56,7 @@ def _run_folder(bundle: Bundle, config: Config) -> RunFolder:
     if not RunFolder(bundle.run).config_file.exists():
         return RunFolder.create(bundle.run, config)
     folder = RunFolder.open(bundle.run)
-    may_change = {"topology": {"clients", "edges"}, "data": {"dir"}}
+    may_change = {"topology": {"clients", "edges"}, "data": {"dir", "range", "subfolders"}}
     if folder.config.model_dump(exclude=may_change) != config.model_dump(exclude=may_change):
         raise InputError(f"{bundle.run} holds a run of another experiment. Move it away first")
     return folder

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
+from fl_app.config.overrides import dotted
 from fl_app.config.schema import Attack, Config
 
 Flat = dict[str, Any]
@@ -28,7 +29,7 @@ class Labels:
 
 
 def label(configs: Sequence[Config]) -> Labels:
-    flats = [_flatten(config) for config in configs]
+    flats = [compared_settings(config) for config in configs]
     values: dict[tuple[str, Any], set[str]] = defaultdict(set)
     keys = dict.fromkeys(key for flat in flats for key in flat)
     for flat in flats:
@@ -72,20 +73,12 @@ def short(name: str) -> str:
     return PurePath(name).name if PurePath(name).is_absolute() else name
 
 
-def _flatten(config: Config) -> Flat:
-    def pairs(section: dict[str, Any], prefix: str) -> Flat:
-        flat: Flat = {}
-        for key, value in section.items():
-            if isinstance(value, dict):
-                flat |= pairs(value, f"{prefix}{key}.")
-            else:
-                flat[prefix + key] = value
-        return flat
-
+def compared_settings(config: Config) -> Flat:
+    """Runs that agree in these are repeats of one experiment."""
     settings = config.model_dump()
     if config.attack and not (config.attack.clients or config.attack.edges):
         settings["attack"] = None
-    return {k: v for k, v in pairs(settings, "").items() if v is not None and k not in _IGNORED}
+    return {k: v for k, v in dotted(settings).items() if v is not None and k not in _IGNORED}
 
 
 def _owner(key: str, flat: Flat) -> Any:

@@ -10,15 +10,19 @@ import matplotlib
 from jinja2 import Environment
 from rich.console import Console
 
+from clients.data.names import listed
+from fl_app.experiment.overview import Overview, combined
 from fl_app.report import comparisons, portraits
 from fl_app.report.labels import short
 from fl_app.report.study import Study
 from fl_app.report.style import RC, Exhibit
 from fl_app.report.tables import TEXT_COLUMNS, display_rows, sentence, write_tables
 from fl_app.report.template import PAGE
+from fl_app.runs.census import edited_settings
 from fl_app.runs.files import make_writable_folder, write_atomically
 from fl_app.runs.folder import RunFolder, dump_yaml
 
+_MOST_WARNINGS = 20
 _FIGURES = (
     comparisons.accuracy_by_round,
     comparisons.accuracy_by_condition,
@@ -51,6 +55,7 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
             headline=study.cells.index(study.headline),
             baseline="each condition's first method" if len(study.methods) > 1 else "the first row",
             remarks=_remarks(study),
+            overview=_overview(study),
             exhibits=exhibits,
             cells=study.cells,
             run_name=f"{study.headline.method}, {study.headline.condition}",
@@ -61,7 +66,8 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
     write_atomically(page, html)
     if console:
         lines = _aligned([row[:4] for row in rows]) if len(study.cells) > 1 else []
-        for line in ("", *lines, sentence(study), *_screen_remarks(study), f"Report: {page}"):
+        alarms = [f"Warning: {warning}" for warning in _warnings(study)]
+        for line in ("", *lines, sentence(study), *_remarks(study), *alarms, f"Report: {page}"):
             console.print(line)
     return page
 
@@ -87,21 +93,36 @@ def _warnings(study: Study) -> list[str]:
     for run in study.unfinished:
         summary = run.summary
         fate = "is shown as far as it got" if run in study.runs else "is left out"
-        cause = f": {summary['error']}" if summary.get("error") else ""
+        cause = f": {summary['error'].rstrip('.')}" if summary.get("error") else ""
         found.append(
             f"{run.path.name} {fate} ({summary['status']} after {summary['rounds']} rounds{cause})."
         )
-    stalled = sum(not run.rounds["updated"].all() for run in study.runs)
-    if stalled:
-        found.append(f"In {stalled} of {len(study.runs)} runs a round had no usable reply.")
-    return found
+    for cell in study.cells:
+        for seed, run in cell.runs.items():
+            name = f"{cell.method}, {cell.condition}, seed {seed}: " * (len(study.runs) > 1)
+            problems = [text for text in run.summary["warnings"] if text != run.summary["error"]]
+            if edits := edited_settings(run.folder):
+                problems.append(f"config.yaml was edited after the run: {listed(edits, 3)}.")
+            found += [name + text for text in problems]
+    rest = len(found) - _MOST_WARNINGS
+    return found[:_MOST_WARNINGS] + [f"{rest} more are in the runs' summary.json."] * (rest > 0)
+
+
+def _overview(study: Study) -> Overview:
+    overviews = []
+    for run in study.runs:
+        overview = Overview(facts=run.census.get("overview", {}), remarks=run.census["remarks"])
+        overviews.append(overview.on(device) if (device := run.summary["device"]) else overview)
+    return combined(overviews)
 
 
 def _remarks(study: Study) -> list[str]:
-    general = dict.fromkeys(remark for run in study.runs for remark in run.census["remarks"])
+    found = []
     if unnamed := study.labels.unnamed:
-        general[f"These settings also differ between rows: {', '.join(unnamed)}."] = None
-    return [*general, *_screen_remarks(study)]
+        found.append(f"These settings also differ between rows: {', '.join(unnamed)}.")
+    if study.has_twins:
+        found.append("Runs whose names and seeds do not tell them apart are numbered, as in #2.")
+    return [*found, *_screen_remarks(study)]
 
 
 def _screen_remarks(study: Study) -> list[str]:

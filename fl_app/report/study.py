@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ import pandas as pd
 from scipy import stats
 
 from fl_app.errors import InputError
-from fl_app.report.labels import label
+from fl_app.report.labels import compared_settings, label
 from fl_app.runs.files import read_json
-from fl_app.runs.folder import RunFolder
+from fl_app.runs.folder import SWEEP_FILE, RunFolder
 from fl_app.runs.summary import current_summary
 
 REFERENCES = ("oracle", "validation-only")
@@ -68,6 +69,13 @@ class Cell:
         config = self.first.config
         return (config.edge or config.server).name in REFERENCES
 
+    def takes(self, run: Run) -> bool:
+        """Whether this run is another seed of the cell's experiment."""
+        return not self.runs or (
+            run.config.seed not in self.runs
+            and compared_settings(run.config) == compared_settings(self.first.config)
+        )
+
     def values(self, key: str) -> pd.Series:
         found = {seed: run.summary.get(key) for seed, run in self.runs.items()}
         return pd.Series(found, dtype=float).dropna()
@@ -85,16 +93,22 @@ class Cell:
 
 class Study:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
-        everything = [Run(folder) for folder in folders]
+        everything = [Run(folder) for folder in {f.path.resolve(): f for f in folders}.values()]
         completed = [run for run in everything if run.summary["status"] == "completed"]
         self.runs = completed or [run for run in everything if run.summary["rounds"]]
         if not self.runs:
             raise InputError("there is nothing to report: no run has recorded a round")
         self.unfinished = [run for run in everything if run not in completed]
         cells: dict[tuple[str, str], Cell] = {}
+        self.has_twins = False
         self.labels = label([run.config for run in self.runs])
         for run, names in zip(self.runs, self.labels.names, strict=True):
-            cells.setdefault(names, Cell(*names)).runs.setdefault(run.config.seed, run)
+            for repeat in count(1):
+                key = names if repeat == 1 else (names[0], f"{names[1]} #{repeat}")
+                if (cell := cells.setdefault(key, Cell(*key))).takes(run):
+                    cell.runs[run.config.seed] = run
+                    self.has_twins |= repeat > 1
+                    break
         self.conditions = list(dict.fromkeys(condition for condition, _ in cells))
         self.methods = list(dict.fromkeys(method for _, method in cells))
         self.cells = sorted(
@@ -162,7 +176,7 @@ def find_runs(paths: Sequence[Path]) -> list[RunFolder]:
     """The runs in these folders, each of which is a run's or a sweep's."""
     folders = []
     for path in paths:
-        if (manifest := path.expanduser() / "sweep.json").exists():
+        if (manifest := path.expanduser() / SWEEP_FILE).exists():
             members = [RunFolder(manifest.parent / name) for name in read_json(manifest)["runs"]]
             folders += [RunFolder.open(run.path) for run in members if run.config_file.exists()]
         else:

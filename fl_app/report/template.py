@@ -24,6 +24,9 @@ PAGE = """\
   th { vertical-align: bottom; border-bottom: 2px solid #22302a; }
   th:nth-child(-n+2), td:nth-child(-n+2) { text-align: left; white-space: normal; min-width: 7rem; }
   tr.headline { background: #eaf4ed; font-weight: 600; }
+  dl { display: grid; grid-template-columns: max-content 1fr; gap: .1rem 1rem; font-size: .88rem; }
+  dt { color: #59665f; }
+  dd { margin: 0; }
   img { display: block; width: 100%; }
   pre { background: #f4f7f5; padding: 1rem; overflow-x: auto; font-size: .82rem; }
 </style>
@@ -43,6 +46,9 @@ deviation over seeds. Differences are in points, paired by seed, against {{ base
 t interval. Instability is the standard deviation of the round-to-round change in the second half of
 a run. Balanced accuracy and AUC are those of the last round.</p>
 {% for remark in remarks %}<p class="note">{{ remark }}</p>{% endfor %}
+<h2>What ran</h2>
+<dl>{% for topic, text in overview.facts.items() %}<dt>{{ topic }}</dt><dd>{{ text }}</dd>
+{% endfor %}{% for remark in overview.remarks %}<dt>Note</dt><dd>{{ remark }}</dd>{% endfor %}</dl>
 {% for exhibit, picture in exhibits %}
 <h2>{{ exhibit.title }}</h2>
 <p class="note">{{ exhibit.caption }}</p>

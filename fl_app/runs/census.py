@@ -7,12 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clients.data.examples import DataSet
+from clients.data.names import listed
 from clients.data.splits import Splits
-from fl_app.errors import InputError
+from fl_app.errors import InputError, blaming
+from fl_app.experiment.overview import Overview
 from fl_app.federation import Federation
 from fl_app.layout import Layout
 from fl_app.runs.files import csv_text, read_json, write_atomically, write_json
 from fl_app.runs.folder import RunFolder
+from fl_app.runs.identity import code_of, settings_of
+from fl_app.runs.migration import first_checksum
 
 Flags = Sequence[NDArray[np.bool_]]
 """For each client, which of its images the screen set aside."""
@@ -24,16 +28,21 @@ def write_census(
     splits: Splits,
     layout: Layout,
     holdings: Sequence[dict[str, Any]],
-    remarks: Sequence[str] = (),
+    overview: Overview,
+    outliers: DataSet | None = None,
 ) -> None:
-    refuse_changed_data(folder, source)
+    refuse_other_experiment(folder)
+    refuse_other_data(folder, source, outliers)
     edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
     census = {
+        "overview": overview.facts,
+        "remarks": overview.remarks,
         "classes": list(source.classes),
-        "shape": source.train.shape,
-        "data_checksum": source.checksum,
+        "shape": splits.test.shape,
         "majority_accuracy": float(np.bincount(splits.test.labels).max() / len(splits.test)),
-        "remarks": list(remarks),
+        "checksums": [each.checksum for each in (source, outliers) if each],
+        "settings": settings_of(folder.config),
+        "code": code_of(folder.config),
         "clients": [
             {"edge": edge_of.get(client), "malicious": client in layout.attackers} | holding
             for client, holding in enumerate(holdings)
@@ -42,11 +51,45 @@ def write_census(
     write_json(folder.federation_file, census)
 
 
-def refuse_changed_data(folder: RunFolder, source: DataSet) -> None:
-    if folder.completed_rounds() and (
-        read_json(folder.federation_file)["data_checksum"] != source.checksum
-    ):
+def edited_settings(folder: RunFolder) -> list[str]:
+    """Where config.yaml no longer says what the recorded rounds ran under."""
+    before, now = _begun_with(folder).get("settings", {}), settings_of(folder.config)
+    return [
+        f"{key} was {value} and is {now.get(key)}"
+        for key, value in (dict.fromkeys(now) | before if before else {}).items()
+        if now.get(key) != value
+    ]
+
+
+def refuse_other_experiment(folder: RunFolder) -> None:
+    if edits := edited_settings(folder):
+        raise InputError(
+            f"{folder.config_file} has changed since the run began: {listed(edits, 3)}. "
+            "Undo that, or start a new run"
+        )
+    before = _begun_with(folder).get("code", {})
+    with blaming():
+        now = code_of(folder.config) if before else {}
+    if edited := [key for key in before if before[key] != now.get(key)]:
+        raise InputError(
+            f"the code that {edited[0]} names has changed since {folder.path} began. "
+            "Undo that, or start a new run"
+        )
+
+
+def refuse_other_data(folder: RunFolder, source: DataSet, outliers: DataSet | None) -> None:
+    if not (before := _begun_with(folder)):
+        return
+    if "checksums" in before:
+        is_same = before["checksums"] == [each.checksum for each in (source, outliers) if each]
+    else:
+        is_same = before["data_checksum"] == first_checksum(source, tuple(before["shape"]))
+    if not is_same or before["classes"] != list(source.classes):
         raise InputError(f"the data has changed since {folder.path} began. Start a new run")
+
+
+def _begun_with(folder: RunFolder) -> dict[str, Any]:
+    return read_json(folder.federation_file) if folder.completed_rounds() else {}
 
 
 def holdings_of(federation: Federation, set_aside: Flags | None) -> list[dict[str, Any]]:
@@ -54,6 +97,8 @@ def holdings_of(federation: Federation, set_aside: Flags | None) -> list[dict[st
     for client, (share, rows) in enumerate(zip(federation.shares, federation.rows, strict=True)):
         counts = np.bincount(share.labels[: len(rows)], minlength=len(federation.source.classes))
         holding: dict[str, Any] = {"classes": counts.tolist(), "outliers": len(share) - len(rows)}
+        if federation.source.clients:
+            holding["name"] = federation.source.clients[client]
         if set_aside:
             holding["clean_set_aside"] = int(set_aside[client][: len(rows)].sum())
             holding["outliers_set_aside"] = int(set_aside[client][len(rows) :].sum())

@@ -4,12 +4,16 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from fl_app.errors import InputError
+from clients.data.names import refuse_if_not_text
+from fl_app.errors import InputError, blaming
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def write_atomically(file: Path, content: bytes | str, mode: int = 0o666) -> None:
@@ -39,6 +43,8 @@ def append(file: Path, text: str) -> int:
 
 def make_writable_folder(path: Path) -> None:
     """Refuse now a folder that the first write would fail in."""
+    with blaming():
+        refuse_if_not_text(path.absolute())
     try:
         path.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=path).close()
@@ -65,4 +71,4 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
 
 def _inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell

@@ -30,9 +30,11 @@ from fl_app.runs.files import (
     write_atomically,
     write_json,
 )
+from fl_app.runs.migration import current_settings
 from strategies.arrays import Weights
 
-FORMAT = 1
+FORMAT = 2
+SWEEP_FILE = "sweep.json"
 DECISION_COLUMNS = (
     *("round", "tier", "edge", "client", "score"),
     *("threshold", "kept", "weight", "reason", "malicious"),
@@ -67,30 +69,33 @@ class RunFolder:
         with lock(folder.path):
             refuse_if_used(folder.path)
             write_atomically(folder.config_file, dump_yaml(config.model_dump(mode="json")))
+            folder.write_summary(folder.summary())
         return folder
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
         folder = cls(path)
-        if (folder.path / "sweep.json").exists():
+        if (folder.path / SWEEP_FILE).exists():
             raise InputError(
                 f"{path} holds a sweep, which `hedgerow sweep` continues. For one run, name its "
                 f"folder in {path / 'runs'}. The end of the sweep's report says which is which"
             )
         if not folder.config_file.is_file():
             raise InputError(f"{path} is not a run's folder: it has no config.yaml")
-        if (found := folder.summary().get("format", FORMAT)) != FORMAT:
+        if (found := folder.summary().get("format", FORMAT)) not in range(1, FORMAT + 1):
             raise InputError(f"{path} has format {found}, from a newer Hedgerow. Please upgrade")
         return folder
 
     @cached_property
     def config(self) -> Config:
-        return validate(Config, read_yaml(self.config_file))
+        return validate(Config, current_settings(read_yaml(self.config_file)))
 
     def summary(self) -> dict[str, Any]:
         if not self.summary_file.exists():
             return {"format": FORMAT, "status": "interrupted", "rounds": 0}
-        return read_json(self.summary_file)
+        summary = read_json(self.summary_file)
+        was_killed = summary.get("status") == "running" and not is_locked(self.path)
+        return summary | {"status": "interrupted"} if was_killed else summary
 
     def rounds(self) -> list[dict[str, Any]]:
         """The committed rounds."""
@@ -134,7 +139,7 @@ class RunFolder:
         write_tensors(self.checkpoint_file, arrays, progress)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_json(self.summary_file, {"format": FORMAT} | summary)
+        write_json(self.summary_file, {"format": FORMAT} | summary | {"format": FORMAT})
 
     def _commit_record(self) -> dict[str, int]:
         if not self.checkpoint_file.exists():
@@ -163,6 +168,17 @@ def lock(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(handle)
+
+
+def is_locked(folder: Path) -> bool:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(handle)
+    return False
 
 
 def write_tensors(file: Path, arrays: Weights, notes: dict[str, Any]) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from clients.data.images import ImageSpec
 from edge.reply import EdgeReport, read_report
 from edge.round import RoundResult
 from fl_app.evaluation import Evaluator
 from fl_app.layout import Layout
 from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
+from fl_app.runs.summary import note_progress
 from strategies.base import Verdict
 
 _REASON_LIMIT = 400
@@ -29,6 +31,7 @@ class Recorder:
     evaluator: Evaluator
     layout: Layout
     classes: Sequence[str]
+    spec: ImageSpec
     knows_attackers: bool = True
 
     def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Judged]]:
@@ -74,13 +77,15 @@ class Recorder:
         notes = {
             "round": number,
             "classes": list(self.classes),
-            "shape": self.evaluator.sets["test"].shape,
+            "shape": self.spec.shape,
+            "inputs": self.spec.model_dump(),
             "bias": bias.tolist(),
             "parameters": sum(checkpoint.model[k].size for k in self.evaluator.trainer.parameters),
         }
         # The model goes first: a crash in between repeats the round, which gives the same model.
         write_tensors(self.folder.model_file, checkpoint.model, notes)
         self.folder.commit(checkpoint, record, [self._row(number, row) for row in judged])
+        note_progress(self.folder, record)
         if config.tensorboard:
             self._log_to_tensorboard(record)
         return record

@@ -12,16 +12,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fl_app.config.schema import Attack
 from fl_app.errors import InputError
+from fl_app.runs.diagnosis import diagnose
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import RunFolder, read_tensors
 from strategies.arrays import Weights
 
-Status = Literal["completed", "failed", "interrupted"]
+Status = Literal["running", "completed", "failed", "interrupted"]
+Decision = dict[str, str]
 
 _FROM_LAST_ROUND = (
     *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy"),
-    *("auc", "validation_auc", "backdoor_success"),
+    *("auc", "validation_auc", "backdoor_success", "device", "threads"),
 )
 
 
@@ -29,36 +32,45 @@ def summarise(folder: RunFolder, status: Status, error: str | None = None) -> No
     folder.write_summary(_from_records(folder, status, error))
 
 
+def note_progress(folder: RunFolder, record: dict[str, Any]) -> None:
+    """Keep a running summary current, without reading every earlier round again."""
+    figures = {key: record.get(key) for key in _FROM_LAST_ROUND}
+    folder.write_summary({"status": "running", "error": None, "rounds": record["round"]} | figures)
+
+
 def current_summary(folder: RunFolder) -> dict[str, Any]:
-    """The saved one, brought up to date if the run was killed or is still under way."""
+    """The saved one, unless the run was killed, is under way or predates warnings."""
     saved = folder.summary()
-    if saved["rounds"] == folder.completed_rounds():
+    if saved["rounds"] == folder.completed_rounds() and "warnings" in saved:
         return saved
-    return saved | _from_records(folder, saved["status"], saved.get("error"))
+    recorded = {"versions": saved["versions"]} if "versions" in saved else {}
+    return saved | _from_records(folder, saved["status"], saved.get("error")) | recorded
 
 
 def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[str, Any]:
-    rounds = folder.rounds()
+    rounds, decisions = folder.rounds(), _decisions(folder)
     last = rounds[-1] if rounds else {}
     facts = read_json(folder.federation_file) if folder.federation_file.exists() else {}
     model, notes = read_tensors(folder.model_file) if rounds else ({}, {})
     changes = np.diff([record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]])
-    return {
+    summary: dict[str, Any] = {
         "status": status,
         "error": error,
+        "warnings": [],
         "rounds": len(rounds),
         **{key: last.get(key) for key in _FROM_LAST_ROUND},
         "accuracy_last5": _last_five(rounds, "accuracy"),
         "validation_accuracy_last5": _last_five(rounds, "validation_accuracy"),
         "instability": float(changes.std()) if len(changes) else None,
         "majority_accuracy": facts.get("majority_accuracy"),
-        **_shares_kept(folder),
+        **_shares_kept(decisions, folder.config.attack),
         "seconds_per_round": median(record["seconds"] for record in rounds) if rounds else None,
         "parameters": notes.get("parameters"),
         "weights_sha256": digest(model) if model else None,
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("hedgerow", "flwr", "torch", "numpy")},
     }
+    return summary | {"warnings": diagnose(folder.config, rounds, summary, _reasons(decisions))}
 
 
 def conclude(folder: RunFolder, status: Status, error: str | None = None) -> None:
@@ -79,16 +91,32 @@ def _last_five(rounds: list[dict[str, Any]], key: str) -> float | None:
     return fmean(values) if values else None
 
 
-def _shares_kept(folder: RunFolder) -> dict[str, float | None]:
-    """Of the clients' replies. A client that sent none was neither kept nor dropped."""
-    text = io.StringIO(folder.committed(folder.decisions_file).decode())
+def _decisions(folder: RunFolder) -> list[Decision]:
+    return list(csv.DictReader(io.StringIO(folder.committed(folder.decisions_file).decode())))
+
+
+def _reasons(decisions: list[Decision]) -> Counter[str]:
+    """Why replies were dropped. That an edge abstained only repeats its clients' reasons."""
+    reasons = (row["reason"] for row in decisions if row["kept"] == "0")
+    return Counter(reason for reason in reasons if not reason.startswith("abstained"))
+
+
+def _shares_kept(decisions: list[Decision], attack: Attack | None) -> dict[str, float | None]:
+    """Of the clients' replies, those that reached the global model.
+
+    An attacker's count only in the rounds that it attacks, and a missing reply never does.
+    """
+    rejected = {(r["round"], r["edge"]) for r in decisions if not r["client"] and r["kept"] == "0"}
     tally = Counter(
-        (row["malicious"], row["kept"])
-        for row in csv.DictReader(text)
-        if row["client"] and row["reason"] != "no reply"
+        (row["malicious"], "0" if (row["round"], row["edge"]) in rejected else row["kept"])
+        for row in decisions
+        if row["client"]
+        and row["reason"] != "no reply"
+        and (row["malicious"] != "1" or (attack and attack.is_on(int(row["round"]))))
     )
     shares = {}
     for key, flag in (("honest_kept", "0"), ("malicious_kept", "1")):
         judged = tally[flag, "1"] + tally[flag, "0"]
-        shares[key] = tally[flag, "1"] / judged if judged else None
+        is_known = judged and not tally[flag, ""]  # a median does not say whom it kept
+        shares[key] = tally[flag, "1"] / judged if is_known else None
     return shares

@@ -6,17 +6,21 @@ from functools import partial
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
+from clients.training.devices import device_name, visible_gpus
 from edge.grid import LogicalGrid
+from fl_app.components import read_outliers
 from fl_app.evaluation import Evaluator
-from fl_app.federation import federate, remarks
+from fl_app.experiment.overview import overview_of
+from fl_app.federation import federate
 from fl_app.global_server import run_rounds
 from fl_app.judge import Judge, Turn
+from fl_app.launch.resources import parallel_tasks, thread_count
 from fl_app.population import Order, Population, Trained
 from fl_app.runs.census import holdings_of, write_census, write_set_aside
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.recorder import Recorder
 from fl_app.simulation.worker import World
-from fl_app.site import Site, parallel_tasks, thread_count, use_threads
+from fl_app.site import Site, use_threads
 from strategies.arrays import pack, unpack
 
 Dispatch = Callable[[Sequence[RecordDict]], list[RecordDict]]
@@ -37,11 +41,21 @@ def simulate(folder: RunFolder, connect: Callable[[Callable[[], bytes]], Dispatc
         shares = [share[~flags] for share, flags in zip(shares, set_aside, strict=True)]
         write_set_aside(folder, federation, set_aside)
     holdings = holdings_of(federation, set_aside)
-    write_census(folder, source, splits, layout, holdings, remarks(config, federation))
+    overview = overview_of(config, federation)
+    write_census(folder, source, splits, layout, holdings, overview, read_outliers(config))
 
     classes = len(source.classes)
-    site = Site(config, classes, splits.scoring)
-    dispatch = connect(World(config, layout, classes, splits.scoring, shares).to_bytes)
+    # The head of a cluster may lack the GPUs that its workers have.
+    own = config.model_copy(update={"device": "auto"}) if config.device == "cuda" else config
+    site = Site(own, classes, splits.scoring)
+    send = connect(World(config, layout, classes, splits.scoring, shares, visible_gpus()).to_bytes)
+    devices: set[str] = set()
+
+    def dispatch(tasks: Sequence[RecordDict]) -> list[RecordDict]:
+        results = send(tasks)
+        devices.update(str(result.pop("device")["name"]) for result in results)
+        return results
+
     population = Population(site, dict(enumerate(shares)), layout.attackers)
 
     def grid_for(turn: Turn, states: dict[str, bytes]) -> LogicalGrid:
@@ -54,9 +68,20 @@ def simulate(folder: RunFolder, connect: Callable[[Callable[[], bytes]], Dispatc
             range(layout.clients), lambda asked: population.answer(asked, turn, train)
         )
 
-    evaluator = Evaluator(config, classes, splits)
-    recorder = Recorder(folder=folder, evaluator=evaluator, layout=layout, classes=source.classes)
-    run_rounds(Judge(site, layout), recorder, grid_for)
+    evaluator = Evaluator(own, classes, splits)
+    recorder = Recorder(
+        folder=folder,
+        evaluator=evaluator,
+        layout=layout,
+        classes=source.classes,
+        spec=federation.spec,
+    )
+    run_rounds(
+        Judge(site, layout),
+        recorder,
+        grid_for,
+        lambda: ", ".join(sorted(devices)) or device_name(site.trainer.device),
+    )
 
 
 def _ask_edges(

@@ -5,24 +5,23 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import torch
-
 from fl_app import flower
+from fl_app.launch.cluster import Cluster
+from fl_app.launch.resources import Needs, federation_config
 from fl_app.progress import Watcher
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.summary import conclude
 from fl_app.simulation.dispatch import WorkerLostError
-from fl_app.simulation.preflight import Needs, federation_config
 
 MAX_RESTARTS = 3
 
 
 def launch(
-    folders: Sequence[RunFolder], needs: Sequence[Needs], ray_address: str | None, watcher: Watcher
+    folders: Sequence[RunFolder], needs: Sequence[Needs], cluster: Cluster | None, watcher: Watcher
 ) -> dict[Path, str]:
     """Bring each run to its end, and return the errors of those that failed."""
-    resources = federation_config(needs, torch.cuda.device_count(), own_cluster=not ray_address)
+    resources = federation_config(needs, own_cluster=not cluster)
     queue, errors, restarts = deque(folders), {}, Counter[Path]()
 
     def finish(error: str | None) -> None:
@@ -34,7 +33,7 @@ def launch(
 
     while queue:
         try:
-            _run_engine(list(queue), resources, ray_address, watcher.look, finish)
+            _run_engine(list(queue), resources, cluster, watcher.look, finish)
         except WorkerLostError as lost:
             restarts[queue[0].path] += 1
             if restarts[queue[0].path] > MAX_RESTARTS:
@@ -51,16 +50,13 @@ def launch(
 def _run_engine(
     queue: Sequence[RunFolder],
     resources: str,
-    ray_address: str | None,
+    cluster: Cluster | None,
     look: Callable[[RunFolder], None],
     finish: Callable[[str | None], None],
 ) -> None:
+    queue[0].write_summary(queue[0].summary() | {"status": "running"})
     with flower.private_home() as home:
-        env = flower.environment(home)
-        if ray_address:
-            is_local = ray_address.startswith(("127.", "localhost:", "[::1]"))
-            # Nodes on other machines must be able to call back.
-            env |= {"RAY_ADDRESS": ray_address, flower.RAY_BEYOND_LOOPBACK: str(int(not is_local))}
+        env = flower.environment(home) | (cluster.environment if cluster else {})
         write_json(home / "queue.json", [str(folder.path) for folder in queue])
         app = flower.write_app(
             home,

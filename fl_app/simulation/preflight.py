@@ -1,40 +1,44 @@
 """The checks that need the data and the model, and the workers that a run then calls for."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import psutil
 import torch
 
 from clients.data.examples import DataError, Examples
+from clients.memory import is_out_of_memory, memory_limit
 from clients.seeds import derive
-from clients.training.trainer import choose_device
+from clients.training.devices import choose_device, device_name, mps_obstacle
 from edge.exchange import sample_size
 from fl_app.components import build_attack
-from fl_app.config.schema import Config
+from fl_app.config.schema import Config, Strategy
 from fl_app.errors import InputError
-from fl_app.federation import federate, remarks
-from fl_app.site import Site, cores, parallel_tasks, thread_count
+from fl_app.experiment.overview import Overview, overview_of
+from fl_app.federation import federate
+from fl_app.launch.cluster import Cluster
+from fl_app.launch.resources import Needs, cores, parallel_tasks, thread_count, worker_count
+from fl_app.layout import Layout
+from fl_app.site import Site
+from strategies import registry
 from strategies.plugins import describe
 
-_PROCESS_BYTES = 500e6
-_MOST_WORKERS_A_CORE = 3
+_PROCESS_BYTES, _CUDA_CONTEXT_BYTES = 500e6, 800e6
 
 
-@dataclass(frozen=True, kw_only=True)
-class Needs:
-    workers: int
-    threads: int
-    tasks: int
-    uses_gpu: bool
-    remarks: list[str]
+@dataclass(frozen=True)
+class Plan:
+    needs: Needs
+    overview: Overview
 
 
-def preflight(config: Config) -> Needs:
+def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
     federation = federate(config)
     classes, layout = len(federation.source.classes), federation.layout
+    _refuse_too_few_replies(config, layout)
+    gpus = _gpus(config, cluster)
     site = try_site(config, classes, federation.splits.scoring)
+    if config.device == "mps" and (obstacle := mps_obstacle(site.trainer.path.model)):
+        raise InputError(f"device: mps fails or errs on {obstacle}. Use device: cpu")
     for client in sorted(layout.attackers)[:1]:
         try:
             build_attack(config).poison(federation.shares[client], classes, derive(0, "rehearsal"))
@@ -42,60 +46,83 @@ def preflight(config: Config) -> Needs:
             cause = error if isinstance(error, DataError) else describe(error)
             raise InputError(f"attack: {cause}") from error
 
+    data = sum(share.inputs.nbytes for share in federation.shares)
+    needs = _needs(site, layout, data, gpus, cluster)
+    if cluster and gpus:
+        device = f"cuda ({gpus} in the cluster)"
+    else:
+        device = "cpu" if cluster else device_name(choose_device(config.device))
+    return Plan(needs, overview_of(config, federation).on(device))
+
+
+def try_site(config: Config, classes: int, scoring: Examples) -> Site:
+    try:
+        return Site(config.model_copy(update={"device": "cpu"}), classes, scoring)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        shape = "x".join(map(str, scoring.shape))
+        raise InputError(f"model: it fails on {shape} inputs: {describe(error)}") from error
+
+
+def _gpus(config: Config, cluster: Cluster | None) -> int:
+    found = cluster.gpus if cluster else torch.cuda.is_available() and torch.cuda.device_count()
+    if (config.device == "cuda" and not found) or (
+        config.device == "mps" and not torch.mps.is_available()
+    ):
+        where = "in the cluster" if cluster else "on this machine"
+        raise InputError(f"device: PyTorch sees no {config.device} device {where}")
+    return int(found) if config.device in ("auto", "cuda") else 0
+
+
+def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
+    share, everyone = config.topology.participation, [range(layout.clients)]
+    edges = [members for edge, members in enumerate(layout.edges) if edge not in layout.compromised]
+    tiers: list[tuple[str, Strategy, Sequence[Sequence[int]], float, frozenset[int]]]
+    tiers = [("server", config.server, everyone, share, layout.attackers)]
+    if config.edge:
+        tiers = [
+            ("edge", config.edge, edges, share, layout.attackers),
+            ("server", config.server, [range(len(layout.edges))], 1.0, layout.compromised),
+        ]
+    for key, section, groups, participation, malicious in tiers:
+        for members in groups:
+            replies = sample_size(len(members), participation)
+            options = section.options
+            if section.true_attacker_count:  # the fewest that a sample can hold
+                fewest = replies - len(set(members) - malicious)
+                options["num_malicious_nodes"] = max(0, fewest)
+            needed = registry.least_replies(registry.strategy_class(section.name), options)
+            if replies < needed:
+                raise InputError(
+                    f"{key}: {section.name} needs {needed} replies (4 times the malicious nodes, "
+                    f"plus 3) and would get {replies}, so the model could never change. Give it "
+                    "more senders, or use another strategy"
+                )
+
+
+def _needs(site: Site, layout: Layout, data: int, gpus: int, cluster: Cluster | None) -> Needs:
+    config = site.config
     tasks, threads = parallel_tasks(config), thread_count(config)
     members = max(map(len, layout.edges), default=layout.clients)
     replies = sample_size(members, config.topology.participation)
     model = sum(values.nbytes for values in site.trainer.initial_weights.values())
-    data = sum(share.images.nbytes for share in federation.shares)
     each = _PROCESS_BYTES + 2 * data + model * (3 * replies + 12)  # with copies and activations
-    memory = psutil.virtual_memory().total
+    memory = memory_limit()
     if (needed := model * max(replies, len(layout.edges)) * 2 + 3 * data) > memory:
         raise InputError(
             f"topology: the models of one round need about {needed / 1e9:,.0f} GB of memory, and "
-            f"this machine has {memory / 1e9:.0f} GB. Use more edges or a lower participation"
+            f"{memory / 1e9:.0f} GB are available. Use more edges or a lower participation"
         )
-    workers = config.workers
-    if workers == "auto":
+    if config.workers != "auto":
+        workers = config.workers
+    elif not gpus:
         workers = worker_count(tasks, max(1, cores() // threads), affordable=int(memory / 4 / each))
-    return Needs(
-        workers=min(workers, tasks),
-        threads=threads,
-        tasks=tasks,
-        uses_gpu=choose_device(config.device).type == "cuda",
-        remarks=remarks(config, federation),
-    )
-
-
-def try_site(config: Config, classes: int, scoring: Examples) -> Site:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.mps.is_available}
-    if config.device in available and not available[config.device]():
-        raise InputError(f"device: PyTorch sees no {config.device} device on this machine")
-    try:
-        return Site(config.model_copy(update={"device": "cpu"}), classes, scoring)
-    except Exception as error:
-        shape = "x".join(map(str, scoring.shape))
-        raise InputError(f"model: it fails on {shape} images: {describe(error)}") from error
-
-
-def worker_count(tasks: int, slots: int, affordable: int) -> int:
-    """The fewest workers whose last wave still fills every core: 3 for 5 edges on 2 cores."""
-    for workers in range(slots, min(_MOST_WORKERS_A_CORE * slots, affordable, tasks) + 1):
-        if not 0 < tasks % workers < slots:
-            return workers
-    return max(1, min(tasks, slots, 2 * affordable))
-
-
-def federation_config(needs: Sequence[Needs], gpus: int, own_cluster: bool) -> str:
-    """Flower's settings for an engine that can run all of these."""
-    widest = max(needs, key=lambda need: need.workers)
-    workers, threads = widest.workers, widest.threads
-    settings: dict[str, float] = {
-        "num-supernodes": min(256, max(need.tasks for need in needs)),
-        "client-resources-num-cpus": threads,
-    }
-    if own_cluster:
-        settings["init-args-num-cpus"] = workers * threads
-    if gpus and any(need.uses_gpu for need in needs):
-        # Rounded down, so that the shares of one GPU's workers cannot add up to more than 1.
-        settings["client-resources-num-gpus"] = math.floor(1000 / math.ceil(workers / gpus)) / 1000
-    return " ".join(f"{key}={value}" for key, value in settings.items())
+    elif cluster:
+        workers = gpus  # their memory cannot be seen from here
+    else:
+        on_gpu = _CUDA_CONTEXT_BYTES + data + site.trainer.gpu_bytes(site.scoring.shape, replies)
+        free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
+        # The global server scores on the first GPU, which takes about one worker's room.
+        workers = max(1, min(gpus * int(free / on_gpu) - 1, int(memory * 0.75 / each)))
+    return Needs(workers=min(workers, tasks), threads=threads, tasks=tasks, gpus=gpus)

@@ -10,6 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.overrides import parse_assignments
 from fl_app.errors import RunError, explanation
+from fl_app.progress import terminal
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder, fresh_path, lock
 from fl_app.runs.summary import summarise
@@ -54,13 +55,17 @@ def _attempt(folder: RunFolder, grid: Grid) -> str | None:
 
 def _run_for_flower(source: str, assignments: list[str], out: str, grid: Grid) -> None:
     from fl_app.report.page import write_report
+    from fl_app.simulation.preflight import preflight
 
-    document = read_document(source)
-    config = load_config(document, parse_assignments(assignments))
+    overrides = parse_assignments(assignments)
+    # The quick start's attack is for its digits alone.
+    is_own = any(key in ("data", "data.name", "client", "client.name") for key in overrides)
+    document = read_document(source or (None if is_own else "quickstart"))
+    config = load_config(document, overrides)
+    overview = preflight(config).overview
     folder = RunFolder.create(Path(out) if out else fresh_path(document.name), config)
-    print(f"Running {document.name} for {config.rounds} rounds, into {folder.path}")
+    print(*overview.lines(), f"Writing to {folder.path}", sep="\n")
     if error := _attempt(folder, grid):
         summarise(folder, "failed", error)
         raise RunError(error)
-    report = write_report([folder], folder.path / "report.html")
-    print(f"Completed with accuracy {folder.summary()['accuracy']:.1%}. Report: {report}")
+    write_report([folder], folder.path / "report.html", terminal())

@@ -9,13 +9,15 @@ from flwr.app import ConfigRecord, RecordDict
 from safetensors.numpy import load, save
 
 from clients.data.examples import Examples, join
+from clients.training.devices import device_name, reveal_gpus
 from edge.grid import LogicalGrid
 from fl_app.components import own_code
 from fl_app.config.schema import Config
 from fl_app.judge import Judge, Turn
+from fl_app.launch.resources import thread_count
 from fl_app.layout import Layout
 from fl_app.population import Order, Population
-from fl_app.site import Site, thread_count, use_threads
+from fl_app.site import Site, use_threads
 from strategies.arrays import pack, unpack
 from strategies.plugins import provide_sources
 
@@ -29,6 +31,7 @@ class World:
     classes: int
     scoring: Examples
     shares: list[Examples]
+    gpus: str = ""
 
     def to_bytes(self) -> bytes:
         parts = [self.scoring, *self.shares]
@@ -37,11 +40,12 @@ class World:
             "config": self.config.model_dump() | {"threads": thread_count(self.config)},
             "layout": self.layout.model_dump(mode="json"),
             "classes": self.classes,
+            "gpus": self.gpus,
             "code": own_code(self.config),
         }
         return save(
             {
-                "images": everything.images,
+                "images": np.ascontiguousarray(everything.inputs),
                 "labels": everything.labels,
                 "ends": np.cumsum([0, *map(len, parts)]),
                 "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
@@ -56,12 +60,13 @@ class World:
         everything = Examples(arrays["images"], arrays["labels"])
         scoring, *shares = (everything[start:end] for start, end in pairwise(arrays["ends"]))
         config, layout = Config(**facts["config"]), Layout(**facts["layout"])
-        return cls(config, layout, facts["classes"], scoring, shares)
+        return cls(config, layout, facts["classes"], scoring, shares, facts["gpus"])
 
 
 class Worker:
     def __init__(self, world: World) -> None:
         use_threads(thread_count(world.config))
+        reveal_gpus(world.gpus)
         self.layout = world.layout
         self.site = Site(world.config, world.classes, world.scoring)
         shares = dict(enumerate(world.shares))
@@ -72,8 +77,11 @@ class Worker:
         content = RecordDict({key: record for key, record in task.items() if key != "task"})
         number = int(str(brief["round"]))
         if "edge" in brief:
-            return self._be_edge(content, number, int(str(brief["edge"])), brief["state"])  # type: ignore[arg-type]
-        return self._train_batch(content, number, json.loads(str(brief["orders"])))
+            result = self._be_edge(content, number, int(str(brief["edge"])), brief["state"])  # type: ignore[arg-type]
+        else:
+            result = self._train_batch(content, number, json.loads(str(brief["orders"])))
+        result["device"] = ConfigRecord({"name": device_name(self.site.trainer.device)})
+        return result
 
     def _be_edge(self, content: RecordDict, number: int, edge: int, state: bytes) -> RecordDict:
         def grid_for(turn: Turn) -> LogicalGrid:

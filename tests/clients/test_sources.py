@@ -3,13 +3,12 @@ import urllib.error
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from clients.data import medical, sources
 from clients.data.examples import DataError
 from clients.data.flower_datasets import read_flower_dataset
-from clients.data.folders import read_folder, read_image
 from clients.data.npz import read_npz
+from clients.data.options import ReadOptions
 from tests.support import write_pictures
 
 IMAGES, LABELS = np.zeros((6, 4, 4), np.uint8), np.arange(6).reshape(6, 1) % 3
@@ -23,61 +22,6 @@ def no_network(monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", refuse)
 
 
-def test_a_folder_as_people_really_keep_one(tmp_path):
-    root = write_pictures(tmp_path / "my photos", ["10 chats", "2 chiens é"], count=2)
-    cats = root / "10 chats"
-    for name, mode in {"a.JPG": "CMYK", "b.gif": "P", "c.png": "RGBA", "d.bmp": "1"}.items():
-        Image.new(mode, (20, 9)).save(cats / name)
-    for stray in ("Thumbs.db", "._0.png", "notes.txt"):
-        (cats / stray).write_text("not an image")
-    write_pictures(root, [".ipynb_checkpoints", "__MACOSX"], count=1)
-    data = read_folder(root, None)
-    assert data.classes == ["2 chiens é", "10 chats"]
-    assert np.bincount(data.train.labels).tolist() == [2, 6]
-    assert data.train.shape == (3, 32, 32)
-    assert data.test is None
-
-
-def test_split_folders_share_one_numbering(tmp_path):
-    write_pictures(tmp_path / "Train", ["a", "b", "c"], count=3)
-    write_pictures(tmp_path / "valid", ["a", "c"], count=1)
-    write_pictures(tmp_path / "test", ["c"], count=2)
-    data = read_folder(tmp_path, 4)
-    assert (data.validation.labels.tolist(), data.test.labels.tolist()) == ([0, 2], [2, 2])
-    write_pictures(tmp_path / "test", ["d"], count=1)
-    with pytest.raises(DataError, match="d is a class with no training images"):
-        read_folder(tmp_path, 4)
-
-
-def test_a_class_called_train_is_a_class(tmp_path):
-    assert read_folder(write_pictures(tmp_path, ["bus", "train"]), None).classes == ["bus", "train"]
-
-
-def test_a_folder_for_each_client(tmp_path):
-    write_pictures(tmp_path / "clients/north", ["a", "b"], count=2)
-    write_pictures(tmp_path / "clients/south", ["b"], count=3)
-    data = read_folder(tmp_path, None)
-    assert data.owners.tolist() == [0, 0, 0, 0, 1, 1, 1]
-    assert data.train.labels.tolist() == [0, 0, 1, 1, 1, 1, 1]
-
-
-def test_sixteen_bits_are_scaled_and_camera_rotation_is_applied(tmp_path):
-    Image.fromarray(np.full((2, 2), 32768, np.uint16)).save(tmp_path / "deep.png")
-    assert read_image(tmp_path / "deep.png", (1, 1, 1)).item() == 128
-    exif = Image.Exif()
-    exif[0x0112] = 3  # upside down
-    Image.fromarray(np.uint8([[0, 255]])).save(tmp_path / "turned.png", exif=exif)
-    assert read_image(tmp_path / "turned.png", (1, 1, 2)).ravel().tolist() == [255, 0]
-
-
-@pytest.mark.parametrize("length", [0, 70])
-def test_a_cut_off_image_is_named(tmp_path, length):
-    file = write_pictures(tmp_path) / "dark/3.png"
-    file.write_bytes(file.read_bytes()[:length])
-    with pytest.raises(DataError, match=r"dark/3\.png cannot be read"):
-        read_folder(tmp_path, None)
-
-
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
@@ -85,15 +29,14 @@ def test_a_cut_off_image_is_named(tmp_path, length):
         ({"train_labels": LABELS + 0.5}, "holds 0.5"),
         ({"train_labels": LABELS + 1}, "holds 3, which is not a whole number from 0 to 2"),
         ({"train_labels": LABELS[:5]}, "one label for each of 6"),
-        ({"train_images": IMAGES / 255}, "Save it as uint8"),
         ({"test_images": IMAGES}, "test_labels is missing"),
-        ({"train_labels": np.array([None] * 6)}, "damaged"),
+        ({"train_labels": np.array([None] * 6)}, "train_labels holds Python objects"),
     ],
 )
 def test_a_wrong_npz_is_refused_with_the_cause(tmp_path, arrays, message):
     np.savez(tmp_path / "x.npz", **{"train_images": IMAGES, "train_labels": LABELS} | arrays)
     with pytest.raises(DataError, match=message):
-        read_npz([tmp_path / "x.npz"], classes="abc")
+        read_npz([tmp_path / "x.npz"], ReadOptions(), classes="abc")
 
 
 def test_a_cut_off_npz_names_the_file_and_the_cure(tmp_path):
@@ -124,7 +67,7 @@ def test_torchvisions_own_files_are_read(tmp_path, no_network):
 
 def test_medmnist_is_held_to_its_checksum(tmp_path, no_network, monkeypatch):
     with pytest.raises(DataError, match=r"bloodmnist\.npz.*unreachable"):
-        medical.read_medmnist("bloodmnist", tmp_path)
+        medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
     splits = {
         f"{s}_{k}": v
         for s in ("train", "val", "test")
@@ -132,11 +75,13 @@ def test_medmnist_is_held_to_its_checksum(tmp_path, no_network, monkeypatch):
     }
     np.savez(file := tmp_path / "bloodmnist.npz", **splits)
     with pytest.raises(DataError, match="MD5"):
-        medical.read_medmnist("bloodmnist", tmp_path)
+        medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
     monkeypatch.setitem(
         medical.catalogue()["bloodmnist"], "MD5", hashlib.md5(file.read_bytes()).hexdigest()
     )
-    assert medical.read_medmnist("bloodmnist", tmp_path).classes[0] == "basophil"
+    assert (
+        medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path)).classes[0] == "basophil"
+    )
 
 
 def test_real_cifar10(real_data):
@@ -148,6 +93,88 @@ def test_real_cifar10(real_data):
 def test_flower_datasets_as_a_source(tmp_path):
     write_pictures(tmp_path / "set/train", count=3)
     write_pictures(tmp_path / "set/test", count=2)
-    data = read_flower_dataset(str(tmp_path / "set"), tmp_path / "cache", 4)
+    data = read_flower_dataset(
+        str(tmp_path / "set"), ReadOptions(folder=tmp_path / "cache", size=4)
+    )
     assert (data.classes, len(data.train), len(data.test)) == (["dark", "light"], 6, 4)
     assert data.train.images[data.train.labels == 1].min() > 180
+
+
+def test_an_npz_in_fortran_order_trains_as_the_c_ordered_one(simulate, tmp_path):
+    digits = sources.digits(tmp_path).train[:300]
+    hashes = set()
+    for order in "CF":
+        images = np.asarray(digits.images[..., 0], order=order)
+        np.savez(tmp_path / f"{order}.npz", train_images=images, train_labels=digits.labels)
+        hashes.add(simulate(f"data.name={tmp_path}/{order}.npz").summary()["weights_sha256"])
+    assert len(hashes) == 1
+
+
+def test_an_npz_with_other_keys_names_as_labels_and_deep_values(tmp_path):
+    images = np.arange(96, dtype=">f8").reshape(6, 4, 4)
+    names = np.array(["cat", "Cat", "dog"] * 2)
+    splits = {"x_train": images, "y_train": names, "valid_images": images, "valid_labels": names}
+    np.savez(tmp_path / "x.npz", **splits, extra_images=images)
+    data = read_npz([tmp_path / "x.npz"], ReadOptions())
+    assert (data.classes, data.validation.labels.tolist()) == (["cat", "dog"], [0, 0, 1] * 2)
+    assert (data.train.images.min(), data.train.images.max()) == (0, 255)
+    assert "Not used from x.npz: extra_images." in data.remarks
+
+
+def test_a_single_array_is_called_one(tmp_path):
+    np.save(tmp_path / "x.npy", IMAGES)
+    with pytest.raises(DataError, match=r"holds a single array.*savez"):
+        read_npz([tmp_path / "x.npy"], ReadOptions())
+
+
+@pytest.mark.parametrize(("size", "side"), [(64, 64), (100, 128), (224, 224)])
+def test_a_large_medmnist_size_reads_the_official_large_file(
+    tmp_path, no_network, monkeypatch, size, side
+):
+    options = ReadOptions(folder=tmp_path, size=size)
+    with pytest.raises(DataError, match=rf"bloodmnist_{side}\.npz.*data.subset: 28"):
+        medical.read_medmnist("bloodmnist", options)
+    file = tmp_path / f"bloodmnist_{side}.npz"
+    np.savez(file, train_images=np.zeros((6, side, side), np.uint8), train_labels=LABELS)
+    checksum = hashlib.md5(file.read_bytes()).hexdigest()
+    monkeypatch.setitem(medical.catalogue()["bloodmnist"], f"MD5_{side}", checksum)
+    assert medical.read_medmnist("bloodmnist", options).train.shape == (1, side, side)
+
+
+def test_a_flower_datasets_columns_splits_and_subsets(tmp_path):
+    import datasets
+
+    features = {
+        "domain": datasets.ClassLabel(names=["art", "photo"]),
+        "label": datasets.ClassLabel(names=["a", "b", "c"]),
+        "image": datasets.Image(),
+        "writer": datasets.Value("string"),
+    }
+    columns = {
+        "domain": [0, 1] * 3,
+        "label": LABELS[:, 0],
+        "image": list(IMAGES),
+        "writer": ["w10", "w2", "w2"] * 2,
+    }
+    rows = datasets.Dataset.from_dict(columns, datasets.Features(features))
+    listing = "---\nconfigs:\n"
+    for subset, count in (("large", 6), ("small", 3)):
+        listing += f"- {{config_name: {subset}, data_files: ["
+        for split in ("train", "valid", "extra"):
+            rows.take(count).to_parquet(tmp_path / f"set/{subset}-{split}.parquet")
+            listing += f"{{split: {split}, path: {subset}-{split}.parquet}}, "
+        listing += "]}\n"
+    (tmp_path / "set/README.md").write_text(listing + "---\n")
+
+    def read(**options):
+        options = ReadOptions(folder=tmp_path / "cache", **options)
+        return read_flower_dataset(str(tmp_path / "set"), options)
+
+    data = read(subset="large", client="writer")
+    assert (data.classes, len(data.validation)) == (["a", "b", "c"], 6)
+    assert (data.clients, data.owners.tolist()) == (["w2", "w10"], [1, 0, 0] * 2)
+    assert "extra" in data.remarks[-1]
+    data = read(subset="small", label="domain")
+    assert (data.classes, len(data.train)) == (["art", "photo"], 3)
+    with pytest.raises(DataError, match=r"data\.label to one of: domain, label"):
+        read(subset="small", label="kind")

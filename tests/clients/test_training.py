@@ -124,6 +124,27 @@ def test_any_module_takes_the_plain_path_and_its_dropout_repeats():
     assert_close(train(using, [job(20)])[0], train(using, [job(30), job(20)])[1], 0)
 
 
+@pytest.mark.parametrize(
+    "customise",
+    [
+        lambda model: model.register_forward_pre_hook(lambda _, inputs: -inputs[0]),
+        lambda model: model[0].register_full_backward_pre_hook(lambda _, g: (0 * g[0],)),
+        lambda model: model[0].weight.register_hook(torch.zeros_like),
+        lambda model: setattr(model[1], "forward", torch.sin),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_hooks_on_a_sequential_model_are_obeyed(customise):
+    def make():
+        customise(model := MODELS["cnn"]())
+        return model
+
+    chosen, plain, unhooked = trainer(make), trainer(make, stacked=False), trainer(MODELS["cnn"])
+    [a], [b], [c] = (train(using, [job(20)]) for using in (chosen, plain, unhooked))
+    assert_close(a, b, 0)
+    assert np.abs(a["0.weight"] - c["0.weight"]).max() > 1e-5
+
+
 @pytest.mark.parametrize("stacked", [True, False])
 def test_bf16_is_near_float32_but_not_it(stacked):
     exact, rough = (

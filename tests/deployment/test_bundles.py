@@ -1,8 +1,11 @@
 import stat
 
+import numpy as np
 import pytest
 from flwr.app import Message, RecordDict
+from PIL import Image
 
+from clients.data.images import ImageSpec
 from fl_app.deploy.brief import Brief
 from fl_app.deploy.holdings import Holdings
 from fl_app.deploy.roles import Client, EdgeServer
@@ -73,13 +76,40 @@ def test_a_wrong_federation_file_writes_nothing(federation, change, message):
 
 
 def test_own_files_take_the_global_servers_classes_and_size(federation, tmp_path):
-    federation.plan["edges"]["north"]["clients"] = {"alice": {"data": "pictures"}, "bob": None}
+    federation.give_paths()
     federation.issue()
-    write_pictures(federation.bundle("alice").path / "pictures", ["b", "d"], count=2)
-    share = holdings(federation, "alice").training(("a", "b", "c", "d"), (1, 4, 4))
+    write_pictures(federation.bundle("alice").path / "pictures", ["B ", "d"], count=2)
+    share = holdings(federation, "alice").training(("a", "b", "c", "d"), ImageSpec(shape=(1, 4, 4)))
     assert (share.labels.tolist(), share.shape) == ([1, 1, 3, 3], (1, 4, 4))
     with pytest.raises(InputError, match="'d' is not one of the global server's"):
-        holdings(federation, "alice").training(("a", "b"), (1, 4, 4))
+        holdings(federation, "alice").training(("a", "b"), ImageSpec(shape=(1, 4, 4)))
+
+
+@pytest.mark.parametrize(
+    "path", ["server.test", "server.validation", "north.validation", "bob.data"]
+)
+def test_with_one_path_given_all_are_required(federation, path):
+    name, kind = path.split(".")
+    del federation.give_paths()[name][kind]
+    with pytest.raises(InputError, match=f"Missing: `{kind}` for {name}$"):
+        federation.issue()
+
+
+def test_real_sites_attack_only_if_the_federation_file_says_so(federation):
+    federation.give_paths()
+    assert federation.issue().bundles
+    del federation.plan["set"]["attack.clients"]
+    with pytest.raises(InputError, match="would poison your own data"):
+        federation.issue()
+
+
+def test_a_sites_deep_images_take_the_global_servers_scale(federation):
+    federation.give_paths()
+    federation.issue()
+    (folder := federation.bundle("alice").path / "pictures/a").mkdir(parents=True)
+    Image.fromarray(np.uint16([[0, 1000]])).save(folder / "0.png")
+    spec = ImageSpec(shape=(1, 1, 2), ranges={"integer": (0, 4000)})
+    assert holdings(federation, "alice").training("ab", spec).images.ravel().tolist() == [0, 64]
 
 
 class DirectLink:
@@ -100,11 +130,12 @@ class DirectLink:
 def test_an_edges_history_survives_restarts_and_repeats_and_belongs_to_one_run(federation):
     federation.issue()
     own, link = holdings(federation, "north"), DirectLink(federation)
-    scoring, _ = own.validation(tuple("0123456789"), (1, 8, 8))
+    spec = ImageSpec(shape=(1, 8, 8))
+    scoring = own.validation(tuple("0123456789"), spec)["scoring"]
     model = pack(Site(own.config, 10, scoring).trainer.initial_weights)
 
     def report(number, run="a"):
-        brief = Brief(run=run * 32, classes=tuple("0123456789"), shape=(1, 8, 8), number=number)
+        brief = Brief(run=run * 32, classes=tuple("0123456789"), spec=spec, number=number)
         restarted = EdgeServer(own, link)
         return restarted(RecordDict({"arrays": model, "brief": brief.record()}))["report"]["json"]
 

@@ -14,7 +14,7 @@ import pytest
 from fl_app import flower
 from fl_app.runs.folder import RunFolder
 from tests.processes import HEDGEROW, assert_all_end, family, hedgerow, sets, started, wait_for
-from tests.support import ROOT, SMALL, new_run, run_here
+from tests.support import ROOT, SMALL, new_run, run_here, run_until, write_pictures
 
 engine = pytest.mark.xdist_group("flower")
 STATEFUL = f"{SMALL} rounds=30 topology.edges=3 edge=accuracy-filter server=server-momentum"
@@ -31,8 +31,12 @@ def assert_same_run(folder, reference):
 @engine
 def test_a_run_killed_on_one_worker_and_resumed_on_two_equals_an_unbroken_one(tmp_path):
     folder = RunFolder(tmp_path / "my run é")
-    with started("run", *sets(f"{STATEFUL} workers=1"), "--out", folder.path) as process:
+    with started(
+        "run", "quickstart", *sets(f"{STATEFUL} workers=1"), "--out", folder.path
+    ) as process:
         wait_for(lambda: folder.completed_rounds() >= 3)
+        assert json.loads(folder.summary_file.read_text())["status"] == "running"
+        assert folder.summary()["rounds"] >= 2
         children = family(process)
         process.kill()
     assert_all_end(children)
@@ -90,13 +94,7 @@ def test_bad_input_exits_2_and_writes_nothing(tmp_path, arguments, message):
 
 
 def test_a_read_only_folder_is_named_and_stays_whole(tmp_path):
-    def crash(number):
-        if number == 2:
-            raise KeyboardInterrupt
-
-    folder = new_run(tmp_path)
-    with pytest.raises(KeyboardInterrupt):
-        run_here(folder, crash)
+    run_until(folder := new_run(tmp_path), 2)
     saved = {file: file.read_bytes() for file in folder.path.iterdir()}
     folder.path.chmod(0o555)
     # Root writes anywhere, unless it gives that power up.
@@ -108,6 +106,31 @@ def test_a_read_only_folder_is_named_and_stays_whole(tmp_path):
         assert done.returncode == 2, done.stderr
         assert re.fullmatch(rf"Error: cannot write to {folder.path}.*denied\n", done.stderr)
     assert {file: file.read_bytes() for file in folder.path.iterdir()} == saved
+
+
+def test_windows_is_pointed_to_wsl():
+    script = "import sys; sys.modules['fcntl'] = None; import fl_app.cli"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert re.fullmatch(r"Hedgerow needs Linux.*WSL.*\n", done.stderr)
+
+
+@engine
+def test_the_readmes_command_for_own_data_attacks_nobody_and_says_what_it_read(tmp_path):
+    for site in ("north", "south", "west"):
+        write_pictures(tmp_path / "pictures/clients" / site, count=40)
+    (tmp_path / "pictures/notes.txt").touch()
+    [command] = re.findall(
+        r"^hedgerow (run --set data.name=\S+)", (ROOT / "README.md").read_text(), re.M
+    )[:1]
+    output = hedgerow(*command.split(), cwd=tmp_path)
+    before, after = output.split("round 1/20")
+    [folder] = map(RunFolder, (tmp_path / "runs").iterdir())
+    page = (folder.path / "report.html").read_text()
+    for fact in ("2: dark, light", "3 clients (north, south, west)", "notes.txt", "8x8 colour"):
+        assert fact in before and fact in page and fact in folder.federation_file.read_text()
+    assert re.search(r"Attack: +none\nDevice: +cpu", before)
+    assert folder.config.attack is None
+    assert "Warning" not in after
 
 
 def test_list():
@@ -126,6 +149,18 @@ def test_flowers_processes_get_every_outbound_call_switched_off(tmp_path, monkey
     assert (env["FLWR_TELEMETRY_ENABLED"], env["RAY_USAGE_STATS_ENABLED"]) == ("0", "0")
     assert "RAY_ADDRESS" not in env
     assert Path(env["HOME"], "ray_bootstrap_config.yaml").exists()
+
+
+def test_flowers_processes_find_the_users_cache_and_ray_token(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ray").mkdir()
+    (tmp_path / ".ray/auth_token").write_text("secret")
+    with flower.private_home() as home:
+        seen = Path(flower.environment(home)["HOME"])
+        assert (seen / ".ray/auth_token").read_text() == "secret"
+        (seen / ".cache/weights").write_text("downloaded")
+    assert (tmp_path / ".cache/weights").read_text() == "downloaded"
+    assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
 
 
 @pytest.fixture
@@ -149,7 +184,14 @@ def test_flowers_own_cli_builds_the_app_and_runs_the_quick_start(home):
         ["flower-superlink", "--insecure", "--simulation", f"--port={port}"], home, env
     ) as link:
         flower.wait_for_port(port, link, home)
-        run = ["flwr", "run", ".", "--stream", "--run-config", f'set="seed=1" out="{home}/out"']
+        run = [
+            "flwr",
+            "run",
+            ".",
+            "--stream",
+            "--run-config",
+            f'set="seed=1" out="{home}/out"',
+        ]
         subprocess.run(run, cwd=app, env=env, check=True, timeout=400)
     summary = RunFolder(home / "out").summary()
     assert (summary["status"], summary["accuracy"] > 0.85) == ("completed", True)
@@ -215,7 +257,9 @@ def test_an_existing_ray_cluster_of_two_nodes(tmp_path, home):
             lambda: file.exists() and file.read_text(), explain=lambda: flower.log_tail(home)
         )
         arguments = sets(f"{settings} edge=witness.py:Witness")
-        hedgerow("run", *arguments, "--out", "out", "--ray-address", address, cwd=tmp_path)
+        hedgerow(
+            "run", "quickstart", *arguments, "--out", "out", "--ray-address", address, cwd=tmp_path
+        )
     assert len(list(seen.iterdir())) == 2
     assert_same_run(
         RunFolder(tmp_path / "out"), run_here(new_run(tmp_path, settings, "edge=fedavg"))

@@ -98,7 +98,7 @@ def test_the_wheel_follows_the_manual(tmp_path):
     assert "new.png,dogs," in output[1]
     assert all(name in (folder / "third/report.html").read_text() for name in ("keep=1", "keep=2"))
     assert "dogs" in run("python explore.py", folder)
-    assert "class-audit reached" in run("hedgerow run", folder)
+    assert "class-audit reached" in run("hedgerow run quickstart", folder)
 
 
 @pytest.mark.slow
@@ -107,5 +107,5 @@ def test_a_git_install_runs_the_quick_start_and_sweeps_it_with_a_plug_in(tmp_pat
     (folder := tmp_path / "empty").mkdir()
     write_examples(folder)
     grid = "'sweep.grid={edge: [class-audit, best.py:KeepBest]}'"
-    assert "class-audit reached" in run("hedgerow run", folder)
+    assert "class-audit reached" in run("hedgerow run quickstart", folder)
     assert "best.py:KeepBest" in run(f"hedgerow sweep quickstart --set {grid}", folder)

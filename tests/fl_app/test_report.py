@@ -11,7 +11,7 @@ from fl_app.report.portraits import dropped_clients
 from fl_app.report.study import Study
 from fl_app.report.tables import latex, markdown
 from fl_app.runs.files import csv_text, read_json, write_json
-from tests.support import configured, new_run, run_here, write_pictures
+from tests.support import configured, new_run, run_here, run_until, write_pictures
 
 HOSTILE = "=<img src=x onerror=alert(1)> $\\bad{$ | é"
 
@@ -48,6 +48,12 @@ def test_the_page_stands_alone_and_names_what_it_left_out(study, tmp_path):
     expected = {f"{name}.{kind}" for name in figures for kind in ("pdf", "png")}
     expected |= {"results.csv", "results.md", "results.tex"}
     assert {file.name for file in (tmp_path / "x/page-files").iterdir()} == expected
+
+
+def test_runs_with_one_label_and_seed_are_both_shown(study, tmp_path):
+    twin = run_here(new_run(tmp_path, "edge=fedavg"))
+    table = hedgerow.load(study[0].path, twin.path, study[0].path).table
+    assert table.method.tolist() == ["fedavg", "fedavg #2"]
 
 
 def test_the_circuit_is_drawn(simulate):
@@ -90,7 +96,7 @@ def test_names_stay_text_in_tables():
     assert r"60\% a\_b\textbar{}\textless{}i\textgreater{} & \textbackslash{}input\{x\}" in latex(
         rows
     )
-    assert csv_text([["=1+1", -1.5, "@x"]]) == "'=1+1,-1.5,'@x\n"
+    assert csv_text([["=1+1", -1.5, "@x", "-1", "-1+1"]]) == "'=1+1,-1.5,'@x,-1,'-1+1\n"
 
 
 def test_labels_name_only_what_differs():
@@ -130,12 +136,7 @@ def test_a_revoked_client_under_no_edge_is_still_drawn(tmp_path):
 
 
 def test_a_killed_run_is_reported_as_far_as_it_got(tmp_path):
-    def crash(number):
-        if number == 3:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        run_here(folder := new_run(tmp_path), crash)
+    run_until(folder := new_run(tmp_path), 3)
     [run] = hedgerow.load(folder.path).runs
     assert (run.summary["status"], run.summary["rounds"]) == ("interrupted", 2)
     assert run.summary["accuracy"] == folder.rounds()[1]["accuracy"]

@@ -13,14 +13,15 @@ from fl_app.components import ATTACKS
 from fl_app.errors import InputError, RunError
 from fl_app.evaluation import auc
 from fl_app.federation import federate
+from fl_app.launch.resources import worker_count
 from fl_app.report.study import Run
 from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
-from fl_app.simulation.preflight import Needs, federation_config, preflight, worker_count
+from fl_app.simulation.preflight import preflight
 from fl_app.simulation.worker import Worker, World
 from strategies.arrays import pack
 from strategies.logits import softmax
 from strategies.registry import STRATEGIES
-from tests.support import SMALL, assert_close, configured, new_run, run_here, weights_of
+from tests.support import SMALL, assert_close, configured, new_run, run_here, run_until, weights_of
 
 LEARNS = "rounds=6 training.epochs=2 topology.clients=10 calibrate=false"
 
@@ -79,16 +80,11 @@ def test_the_records(simulate):
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, strategies):
-    def crash(number):
-        if number == 3:
-            raise KeyboardInterrupt
-
     whole, broken = (
         new_run(tmp_path, strategies, "rounds=4 topology.dropout=0.2") for _ in range(2)
     )
     run_here(whole)
-    with pytest.raises(KeyboardInterrupt):
-        run_here(broken, crash)
+    run_until(broken, 3)
     for file in (broken.rounds_file, broken.decisions_file):  # written, but never committed
         file.write_bytes(file.read_bytes() + b'{"round": 3, "acc')
     run_here(broken)
@@ -106,7 +102,7 @@ def test_a_full_disk_loses_no_saved_round(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr("os.fsync", fsync)
-        with pytest.raises(OSError, match=r"No space left.*model\.safetensors"):
+        with pytest.raises(OSError, match=r"No space left.*summary\.json"):
             run_here(broken)
     assert len(broken.rounds()) == 2
     assert sha(run_here(broken)) == sha(whole)
@@ -131,7 +127,7 @@ def test_a_round_without_replies_keeps_the_model_and_a_run_without_any_fails(sim
     assert empty
     assert all("No usable reply" in rounds[n]["note"] for n in empty)
     assert all(rounds[n]["loss"] == rounds[n - 1]["loss"] for n in empty)
-    with pytest.raises(RunError, match=r"no round had a usable reply.*non-finite"):
+    with pytest.raises(RunError, match=r"never changed.*non-finite.*training.lr"):
         simulate("training.lr=1e30")
 
 
@@ -324,21 +320,13 @@ def test_workers_keep_every_core_busy():
     assert worker_count(tasks=100, slots=2, affordable=9) == 2
 
 
-def test_gpus_are_shared_out():
-    needs = [Needs(workers=5, threads=2, tasks=5, uses_gpu=True, remarks=[])]
-    assert federation_config(needs, gpus=2, own_cluster=True) == (
-        "num-supernodes=5 client-resources-num-cpus=2 init-args-num-cpus=10 "
-        "client-resources-num-gpus=0.333"
-    )
-
-
 def test_preflight_refuses_and_remarks(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1e9))
     with pytest.raises(InputError, match="GB of memory"):
         preflight(configured("model=resnet56 topology.clients=1000 topology.edges=1"))
     with pytest.raises(InputError, match=r"attack\.target is 10"):
         preflight(configured("attack=backdoor attack.target=10"))
-    assert "undefended" in preflight(configured("topology.edges=0")).remarks[-1]
+    assert "undefended" in preflight(configured("topology.edges=0")).overview.remarks[-1]
 
 
 def test_a_worker_needs_no_file_of_the_launchers(tmp_path):

@@ -78,6 +78,17 @@ def test_fedgreed_stops_when_the_loss_stops_falling():
     assert outcome.model["w"] == pytest.approx([-0.5])
 
 
+def test_fedgreed_carries_on_past_identical_free_riders():
+    def logits(models):
+        return np.array([[[0.0, np.linalg.norm(model["w"])]] for model in models])
+
+    replies = updates(*[vector(0.7, 0)] * 3, vector(0, 0.8))
+    outcome = FedGreed(context(labels=np.array([0]), logits=logits)).aggregate(
+        vector(0.7, 0), replies
+    )
+    assert all(verdict.kept for verdict in outcome.verdicts)
+
+
 def test_centred_clipping_centres_on_its_last_step():
     strategy = CentredClipping(context(), tau=1)
     steps = [strategy.aggregate(vector(0), updates(vector(10))).model["w"][0] for _ in range(3)]

@@ -1,0 +1,22 @@
+"""The settings that decide how a data set is read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from clients.data.examples import Ranges
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    folder: Path = Path()
+    """Where named data sets are kept."""
+    size: int | None = None
+    ranges: Ranges | None = None
+    """None has them found from the images."""
+    subfolders: bool = False
+    label: str | None = None
+    client: str | None = None
+    image: str | None = None
+    subset: str | None = None
+    is_whole: bool = True
+    """False for one site's part of a federation's data, which may lack splits and classes."""

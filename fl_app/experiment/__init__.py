@@ -1,0 +1,1 @@
+"""From a config to what a run works with: data, topology, model and evaluation."""

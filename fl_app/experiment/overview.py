@@ -1,0 +1,151 @@
+"""What a run is about to do, in a few lines for the terminal, its folder and its report."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from clients.data.examples import DataSet, Examples
+from clients.data.images import ImageSpec, contrast_remarks
+from clients.data.names import listed
+from clients.data.splits import TEST_SHARE, Splits
+from fl_app.config.schema import Config, Data
+from fl_app.federation import Federation
+from fl_app.layout import Layout
+
+_UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
+_UNDEFENDED |= {"fedavgm", "fedadam", "fedyogi", "fedadagrad"}
+_MOST_NAMES, _MOST_VARIANTS = 20, 4
+
+
+class Overview(BaseModel, frozen=True):
+    facts: dict[str, str] = {}
+    remarks: list[str] = []
+    """What was skipped, merged, rescaled or ignored on the way."""
+
+    def on(self, device: str) -> "Overview":
+        return self.model_copy(update={"facts": self.facts | {"Device": device}})
+
+    def lines(self) -> list[str]:
+        facts = [f"{topic + ':':<12}{text}" for topic, text in self.facts.items()]
+        return [*facts, *(f"{'Note:':<12}{remark}" for remark in self.remarks)]
+
+
+def combined(overviews: Sequence[Overview]) -> Overview:
+    """One for several runs, with each topic's variants side by side."""
+    facts = {}
+    for topic in dict.fromkeys(topic for overview in overviews for topic in overview.facts):
+        texts = [*dict.fromkeys(o.facts[topic] for o in overviews if topic in o.facts)]
+        rest = [f"{len(texts) - _MOST_VARIANTS} more"] * (len(texts) > _MOST_VARIANTS)
+        facts[topic] = " | ".join([*texts[:_MOST_VARIANTS], *rest])
+    remarks = dict.fromkeys(remark for overview in overviews for remark in overview.remarks)
+    return Overview(facts=facts, remarks=list(remarks))
+
+
+def overview_of(config: Config, federation: Federation) -> Overview:
+    source, splits = federation.source, federation.splits
+    sizes = [len(rows) for rows in federation.rows]
+    facts = data_facts(config.data.name, source, federation.spec)
+    facts["Examples"] = f"{sum(sizes):,} for training, {held_out_counts(splits)}"
+    facts |= federation_facts(config, federation.layout, source.clients)
+    facts["Federation"] += f"; {_span(sizes)} examples each"
+    if config.outliers and config.outliers.data:
+        added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
+        facts["Outliers"] = (
+            f"SIMULATED: {sum(added):,} images of {config.outliers.data} are added at "
+            f"{np.count_nonzero(added)} clients"
+        )
+    remarks = [
+        *source.remarks,
+        *federation.outlier_remarks,
+        *_data_remarks(config.data, federation),
+        *setting_remarks(config),
+    ]
+    return Overview(facts=facts, remarks=remarks)
+
+
+def data_facts(name: str, source: DataSet, spec: ImageSpec) -> dict[str, str]:
+    return {
+        "Data": f"{name}, as {spec.describe()}",
+        "Classes": f"{len(source.classes)}: {listed(source.classes, _MOST_NAMES)}",
+    }
+
+
+def held_out_counts(splits: Splits) -> str:
+    scoring = f" ({len(splits.scoring):,} for scoring)" * (splits.tuning is not splits.scoring)
+    return f"{splits.validation_count:,} for validation{scoring}, {len(splits.test):,} for testing"
+
+
+def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> dict[str, str]:
+    who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
+    tiers = f"under {len(layout.edges)} edges" if layout.edges else "with no edges"
+    at_edges = f"{config.edge.name} at the edges, " if config.edge else ""
+    facts = {
+        "Federation": f"{who} {tiers}",
+        "Training": f"{config.model.name} for {config.rounds} rounds",
+        "Strategies": f"{at_edges}{config.server.name} at the server",
+        "Attack": "none",
+    }
+    if config.attack and layout.attackers:
+        facts["Attack"] = (
+            f"SIMULATED {config.attack.name} by {len(layout.attackers)} of {layout.clients} clients"
+            + f", with {len(layout.compromised)} compromised edges" * bool(layout.compromised)
+        )
+    return facts
+
+
+def setting_remarks(config: Config) -> Iterator[str]:
+    if not config.edge and config.server.name in _UNDEFENDED:
+        yield "This flat federation is undefended. A defence would go under `server:`."
+    if config.attack and config.attack.start > config.rounds:
+        yield f"The attack never begins: attack.start is past the last round, {config.rounds}."
+    if config.outliers and not (config.outliers.data or config.outliers.screen):
+        yield "No outliers are added, since outliers.data names no source."
+    if config.training.steps and config.training.epochs > 1:
+        yield "training.epochs is ignored, since training.steps is set."
+
+
+def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
+    source, splits = federation.source, federation.splits
+    is_own = Path(data.name).is_absolute()
+    if not is_own and Path(data.name).is_dir() and Path.cwd() != Path(data.dir):
+        yield f"{data.name} is the built-in set. For the folder of that name, write ./{data.name}."
+    if source.test is None:
+        yield f"The data has no test split, so {TEST_SHARE:.0%} of it is held out as one."
+    if source.validation and data.validation != Data().validation:
+        use = "replaces data.validation" if data.validation else "is unused: data.validation is 0"
+        yield f"The data's own validation split {use}."
+    if source.owners is not None and data.partition.name != "iid":
+        yield "data.partition is ignored, since the data says whose each example is."
+    if unused := len(splits.pool) - sum(map(len, federation.rows)):
+        yield f"{unused} training examples went to no client under this partition."
+    if data.size and data.size > max(source.train.shape[1:]):
+        yield f"The images are enlarged from {source.train.shape[2]}x{source.train.shape[1]}."
+    trained = source.train[np.concatenate(federation.rows)]
+    yield from contrast_remarks(trained.images)
+    parts = {"training": trained, "validation": splits.scoring, "test": splits.test}
+    for split, part in parts.items():
+        absent = np.setdiff1d(np.arange(len(source.classes)), part.labels)
+        if len(part) and len(absent):
+            yield f"No {split} example has the class {listed(source.classes[n] for n in absent)}."
+    yield from _repeats(federation)
+
+
+def _repeats(federation: Federation) -> Iterator[str]:
+    splits = federation.splits
+    seen = {digest for part in (*federation.shares, splits.scoring) for digest in _digests(part)}
+    if count := sum(digest in seen for digest in _digests(splits.test)):
+        yield (
+            f"{count:,} of the {len(splits.test):,} test examples are also among the training or "
+            "validation examples, which flatters the test accuracy."
+        )
+
+
+def _digests(examples: Examples) -> Iterator[int]:
+    return (hash(row.tobytes()) for row in examples.inputs)
+
+
+def _span(values: Sequence[int]) -> str:
+    low, high = min(values), max(values)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"

@@ -1,0 +1,1 @@
+"""Starting Flower and Ray as child processes, sized to the machine."""

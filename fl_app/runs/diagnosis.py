@@ -1,0 +1,93 @@
+"""What went wrong in a run, read from its records, each with its likely cure."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fl_app.config.schema import Config
+
+Record = dict[str, Any]
+
+_ROUNDING = 1e-6
+"""A step below this share of the model's length is float32's doing, and not training's."""
+_PATIENCE = 5
+_DIVERGED = 10
+"""Times the loss of guessing."""
+
+
+def has_changed(record: Record) -> bool:
+    return record["updated"] and record.get("change", 1.0) > _ROUNDING
+
+
+def patience(config: Config) -> int:
+    """The rounds without a first change after which a run gives up: five turns for each client."""
+    topology, attack = config.topology, config.attack
+    turns = topology.participation * (1 - topology.dropout) or 1
+    return math.ceil(_PATIENCE / turns) + (attack.rounds_on if attack and attack.rounds_off else 0)
+
+
+def never_changed(config: Config, rounds: Sequence[Record], reasons: Counter[str]) -> str:
+    if any(record["updated"] for record in rounds):
+        why = "The clients sent it back as it was. Raise training.lr, or check their training."
+    else:
+        why = _why_dropped(config, reasons) if reasons else "The strategy returned no model."
+    return f"The model never changed in {len(rounds)} rounds. {why}"
+
+
+def diagnose(
+    config: Config, rounds: Sequence[Record], summary: Record, reasons: Counter[str]
+) -> list[str]:
+    """`reasons` counts why replies were dropped."""
+    changed = list(map(has_changed, rounds))
+    if not any(changed):
+        return [never_changed(config, rounds, reasons)] if rounds else []
+    found, last = [], rounds[-1]
+    if changed.count(False) > max(1, len(rounds) / 4) or not any(changed[-3:]):
+        is_dropping = reasons and not all(record["updated"] for record in rounds)
+        why = _why_dropped(config, reasons) if is_dropping else "Raise training.lr or its schedule."
+        found.append(
+            f"The run stalled: the model stayed as it was in {changed.count(False)} of "
+            f"{len(rounds)} rounds. {why}"
+        )
+    majority = summary["majority_accuracy"]
+    is_useless = majority is not None and last["accuracy"] <= majority + 0.02 * (1 - majority)
+    # A model that blew up may end with dead units and an ordinary loss.
+    losses = [record["loss"] or 0 for record in (rounds if is_useless else rounds[-1:])]
+    if max(losses) > _DIVERGED * max(1.0, math.log(len(last["recall"]) or 1)):
+        found.append(
+            f"The run diverged: its test loss reached {max(losses):.3g}. "
+            f"Lower training.lr from {config.training.lr:g}{_or_defend(config)}."
+        )
+    if (kept := summary["honest_kept"]) is None:
+        kept = 1 - sum(r["dropped"] for r in rounds) / max(1, sum(r["clients"] for r in rounds))
+    if kept < 0.5:
+        whose = "the honest clients'" if config.attack and summary["honest_kept"] else "all"
+        found.append(
+            f"Most replies were dropped: {1 - kept:.0%} of {whose}. {_why_dropped(config, reasons)}"
+        )
+    if is_useless:
+        found.append(
+            f"The model is no better than the largest class: {last['accuracy']:.1%} against "
+            f"{majority:.1%} for always guessing it. Check the labels, train longer (rounds, "
+            f"training.epochs), or try another training.lr{_or_defend(config)}."
+        )
+    return found
+
+
+def _why_dropped(config: Config, reasons: Counter[str]) -> str:
+    reason = reasons.most_common(1)[0][0] if reasons else "unknown"
+    if "non-finite" in reason or "far worse" in reason:
+        cure = f"Training may have diverged: lower training.lr from {config.training.lr:g}."
+    elif reason == "no reply":
+        cure = "Lower topology.dropout, or check that the clients are running."
+    elif reason.startswith(("failed", "wrong", "sent", "impossible")):
+        cure = "Mend the clients' code or data."
+    else:
+        tier = "edge" if config.edge and config.edge.name != "fedavg" else "server"
+        cure = f"If the clients are honest, check training.lr, or compare with {tier}=fedavg."
+    return f"The commonest reason for a drop was: {reason}. {cure}"
+
+
+def _or_defend(config: Config) -> str:
+    return ", unless the attack is the cause" if config.attack and config.attack.clients else ""

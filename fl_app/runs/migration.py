@@ -1,0 +1,42 @@
+"""Opens what format 1 stored, with the settings that it ran under."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from clients.data import medical
+from clients.data.examples import DataSet
+from clients.data.images import ImageSpec, fit
+
+_SIXTEEN_BITS = (0.0, 65536.0)
+
+
+def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict[str, Any]:
+    """A resolved config, from a run's folder or a bundle. Format 1 had no `data.range`."""
+    data = stored.get("data")
+    if not isinstance(data, dict) or "range" in data or not isinstance(data.get("name"), str):
+        return stored
+    if has_own_data or data["name"].startswith(("/", "flwr:")):
+        return stored | {"data": data | {"range": _SIXTEEN_BITS, "subfolders": True}}
+    if data["name"] in medical.catalogue() and (data.get("size") or 0) >= 64:
+        return stored | {"data": data | {"subset": "28"}}
+    return stored
+
+
+def input_spec(notes: dict[str, Any]) -> ImageSpec:
+    """From the notes in a model's file."""
+    if "inputs" in notes:
+        return ImageSpec.model_validate(notes["inputs"])
+    return ImageSpec(shape=notes["shape"], ranges={"integer": _SIXTEEN_BITS, "float": (0, 256)})
+
+
+def first_checksum(source: DataSet, shape: tuple[int, ...]) -> int:
+    """Format 1 took it after resizing."""
+    checksum = 0
+    for part in source.parts:
+        for start in range(0, len(part), 1024):
+            images = fit(part.images[start : start + 1024], shape)
+            checksum = zlib.crc32(np.ascontiguousarray(images).data, checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(part.labels).data, checksum)
+    return checksum

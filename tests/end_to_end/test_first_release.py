@@ -1,0 +1,101 @@
+"""What 0.1.0 stored, written by its own code from the repository's history, opens today."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+from fl_app.runs.folder import RunFolder
+from tests.processes import assert_all_end, family, hedgerow, sets, wait_for
+from tests.rehearsal import NAMES, Rehearsal
+from tests.support import ROOT, SMALL, write_pictures
+
+pytestmark = pytest.mark.slow
+
+RELEASE = "d352351"
+STATEFUL = (
+    f"{SMALL} rounds=30 edge=accuracy-filter server=fedadam model.batch_norm=true data.size=6"
+)
+
+
+class Release:
+    def __init__(self, home):
+        self.home = home
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            pytest.skip(f"this copy has no commit {RELEASE}")
+        (source := home / "source").mkdir()
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
+        self.env = os.environ | {"PYTHONPATH": str(source)}
+
+    def start(self, *arguments):
+        script = f"import fl_app.cli as c; assert {str(self.home)!r} in c.__file__; c.main()"
+        command = [sys.executable, "-P", "-c", script, *map(str, arguments)]
+        return subprocess.Popen(command, cwd=self.home, env=self.env, stdout=subprocess.PIPE)
+
+    def run(self, *arguments):
+        process = self.start(*arguments)
+        output = process.communicate(timeout=600)[0].decode()
+        assert process.returncode == 0, output
+        return output
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    return Release(tmp_path_factory.mktemp("release"))
+
+
+def test_a_finished_run_on_16_bit_files_reports_and_predicts_as_it_did(old):
+    files = sorted(write_pictures(old.home / "scans", count=40).glob("*/*.png"))
+    for file in files:
+        Image.fromarray(np.asarray(Image.open(file))[..., 0].astype(np.uint16) * 99).save(file)
+    old.run("run", *sets(f"{SMALL} data.name=scans"), "--out", "finished")
+    folder, files = RunFolder(old.home / "finished"), files[::9]
+    records = {file: file.read_bytes() for file in folder.path.glob("*.*") if file.stem != "report"}
+    assert hedgerow("predict", folder.path, *files) == old.run("predict", folder.path, *files)
+    assert "complete already" in hedgerow("resume", folder.path)
+    assert f"{folder.summary()['accuracy_last5']:.1%}" in hedgerow("report", folder.path)
+    assert records == {file: file.read_bytes() for file in records}
+
+
+def test_a_killed_run_resumes_to_the_weights_that_its_release_reaches(old):
+    folder = RunFolder(old.home / "killed")
+    with old.start("run", *sets(STATEFUL), "--out", folder.path) as process:
+        wait_for(lambda: folder.completed_rounds() >= 3)
+        children = family(process)
+        process.kill()
+    assert_all_end(children)
+    assert folder.completed_rounds() < 30
+    assert "interrupted after" in hedgerow("report", folder.path)
+    twin = RunFolder(shutil.copytree(folder.path, old.home / "twin"))
+    old.run("resume", twin.path)
+    hedgerow("resume", folder.path)
+    for key in ("status", "weights_sha256", "accuracy_last5", "honest_kept"):
+        assert folder.summary()[key] == twin.summary()[key]
+
+
+def test_a_sweep_gives_its_table_and_is_swept_again_with_nothing_lost(old):
+    arguments = ["sweep", "quickstart", *sets(f"{SMALL} seed=0"), "--out", old.home / "sweep"]
+    table = [line for line in old.run(*arguments).splitlines() if line.startswith("40% label")]
+    assert len(table) == 2
+    assert set(table) <= set(hedgerow("report", old.home / "sweep").splitlines())
+    first = json.loads((old.home / "sweep/sweep.json").read_text())["runs"]
+    assert "2 earlier runs" in hedgerow(*arguments)
+    assert set(table) <= set(
+        hedgerow("report", *(old.home / "sweep" / run for run in first), cwd=old.home).splitlines()
+    )
+
+
+def test_bundles_start_and_give_the_simulations_weights(old):
+    with Rehearsal(old.home, {"rounds": 2}) as federation:
+        (old.home / "federation.yaml").write_text(yaml.safe_dump(federation.plan, sort_keys=False))
+        old.run("deploy", "init", "federation.yaml", "--out", "bundles")
+        federation.start(*NAMES)
+        federation.finish()
+        federation.assert_equals_its_simulation()

@@ -1,0 +1,100 @@
+"""GPUs, by Flower's own arithmetic and with PyTorch's devices mocked."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from clients.training.devices import choose_device, reveal_gpus, visible_gpus
+from fl_app.errors import InputError, explanation
+from fl_app.launch.cluster import Cluster
+from fl_app.launch.resources import Needs, federation_config
+from fl_app.simulation.preflight import preflight
+from tests.support import SMALL, configured
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def install(count, gigabytes=80):
+        monkeypatch.setattr("torch.cuda.is_available", lambda: count > 0)
+        monkeypatch.setattr("torch.cuda.device_count", lambda: count)
+        monkeypatch.setattr("torch.cuda.mem_get_info", lambda gpu: (gigabytes * 1e9,) * 2)
+        monkeypatch.setattr("torch.cuda.get_device_name", lambda gpu: "Mock 100")
+        monkeypatch.setattr("fl_app.simulation.preflight.memory_limit", lambda: 128e9)
+
+    return install
+
+
+def pool_size(monkeypatch, needs, nodes=None):
+    from flwr.simulation.ray_transport.ray_actor import pool_size_from_resources
+
+    settings = dict(pair.split("=") for pair in federation_config(needs, not nodes).split())
+    own = {"CPU": int(settings.get("init-args-num-cpus", 0)), "GPU": needs[0].gpus}
+    monkeypatch.setattr("ray.nodes", lambda: [{"Resources": node} for node in nodes or [own]])
+    share = float(np.float32(settings["client-resources-num-gpus"]))  # as it travels
+    cpus = int(settings["client-resources-num-cpus"])
+    return pool_size_from_resources({"num_cpus": cpus, "num_gpus": share})
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_every_worker_gets_its_share_of_a_gpu(monkeypatch, count):
+    for workers in range(1, 51):
+        needs = Needs(workers=workers, threads=2, tasks=workers, gpus=count)
+        assert pool_size(monkeypatch, [needs]) == workers
+
+
+def test_workers_are_sized_to_the_gpus_memory(gpus, monkeypatch):
+    config = configured("model=resnet18 topology.edges=5 data.size=32 training.batch_size=64")
+    gpus(1)
+    plan = preflight(config)
+    assert pool_size(monkeypatch, [plan.needs]) == 5
+    assert plan.overview.facts["Device"] == "cuda (Mock 100)"
+    gpus(1, gigabytes=6)
+    small = preflight(config).needs
+    assert 1 <= pool_size(monkeypatch, [plan.needs, small]) == small.workers < 4
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_cluster_with_a_cpu_head_trains_on_its_gpus(gpus, monkeypatch, device):
+    gpus(0)
+    plan = preflight(configured(f"device={device} threads=1"), Cluster("head:6379", gpus=2))
+    assert pool_size(monkeypatch, [plan.needs], [{"CPU": 8}, {"CPU": 8, "GPU": 2}]) == 2
+    assert "cuda" in plan.overview.facts["Device"]
+
+
+def test_an_actor_that_asked_ray_for_no_gpu_gets_the_servers(gpus, monkeypatch):
+    gpus(2)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    servers = visible_gpus()
+    for given_by_ray, seen in (("", "0,1"), ("1", "1")):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", given_by_ray)
+        reveal_gpus(servers)
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == seen
+
+
+def test_the_summary_names_the_device_and_threads(simulate):
+    summary = simulate("rounds=1").summary()
+    assert (summary["device"], summary["threads"]) == ("cpu", 1)
+
+
+def test_running_out_of_memory_fails_the_run_with_the_cause(simulate, monkeypatch):
+    def train(self, weights, jobs, recipe):
+        calls.append(len(jobs))
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+
+    calls = []
+    monkeypatch.setattr("clients.training.stacked.StackedPath.train", train)
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        simulate()
+    assert calls == [4]
+    assert "Lower workers, training.batch_size" in explanation(caught.value)
+
+
+def test_mps_is_never_chosen_and_refuses_what_it_gets_wrong(gpus, monkeypatch):
+    gpus(0)
+    monkeypatch.setattr("torch.mps.is_available", lambda: True)
+    assert choose_device("auto").type == "cpu"
+    assert preflight(configured(SMALL, "device=mps")).overview.facts["Device"] == "mps"
+    with pytest.raises(InputError, match="mps fails or errs on a quantum circuit"):
+        preflight(configured(SMALL, "device=mps model=quantum"))
