@@ -15,9 +15,9 @@ for _package in ("clients", "edge", "fl_app", "strategies"):
 import fl_app  # noqa: F401  (first, since it turns Windows away)
 from clients.attacks.base import Attack, Scene
 from clients.data.examples import Examples
-from fl_app.api import Results, load, report, resume, run, sweep
 from fl_app.errors import InputError, RunError
-from fl_app.prediction import predict
+from fl_app.interface.api import Results, load, report, resume, run, sweep
+from fl_app.interface.prediction import predict
 from fl_app.report.study import Run
 from strategies.accuracy_filter import EdgeStrategy
 from strategies.arrays import Weights, flatten, unflatten, weighted_mean

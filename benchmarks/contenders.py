@@ -10,12 +10,12 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
-from fl_app import flower
 from fl_app.config.schema import Config
+from fl_app.interface.progress import Watcher, terminal
+from fl_app.launch import flower
+from fl_app.launch.engine import launch
 from fl_app.launch.resources import cores
-from fl_app.progress import Watcher, terminal
 from fl_app.runs.folder import RunFolder
-from fl_app.simulation.launch import launch
 from fl_app.simulation.preflight import preflight
 
 ROOT = Path(__file__).parents[1]

@@ -3,23 +3,30 @@
 import time
 from pathlib import Path
 
-from flwr.app import ConfigRecord, RecordDict
-
 from benchmarks.printing import print_table
 from clients.training.devices import choose_device
+from edge.messages import Envelope, RoundRequest
 from fl_app.config.loading import load_config, read_document
-from fl_app.federation import federate
-from fl_app.simulation.worker import Worker, World
-from strategies.arrays import pack
+from fl_app.experiment.data import federate
+from fl_app.simulation.worker import Worker, WorkerSetup
 
 
 def _seconds(preset: str, overrides: dict[str, bool], repeats: int) -> float:
     config = load_config(read_document(preset), overrides)
     federation = federate(config)
-    classes, scoring = len(federation.source.classes), federation.splits.scoring
-    worker = Worker(World(config, federation.layout, classes, scoring, list(federation.shares)))
-    brief = ConfigRecord({"round": 1, "edge": 0, "state": b""})
-    task = RecordDict({"arrays": pack(worker.site.trainer.initial_weights), "task": brief})
+    worker = Worker(
+        WorkerSetup(
+            config=config,
+            code={},
+            gpus="",
+            layout=federation.layout,
+            classes=len(federation.source.classes),
+            scoring=federation.splits.scoring,
+            shares=list(federation.shares),
+        )
+    )
+    model = worker.runtime.trainer.initial_weights
+    task = Envelope(requests=[RoundRequest(round=1, step=1, nodes=[0], model=model)])
     laps = []
     for _ in range(repeats + 1):
         began = time.perf_counter()

@@ -11,7 +11,7 @@ import psutil
 from benchmarks import contenders, workloads
 from benchmarks.printing import at_most, print_table, print_targets
 from fl_app.config.schema import Config
-from fl_app.progress import Watcher
+from fl_app.interface.progress import Watcher
 from fl_app.runs.folder import RunFolder
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from edge.exchange import sample_size
-from fl_app.components import read_source
+from edge.round import sample_size
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.schema import Config
-from fl_app.federation import federate
-from fl_app.site import Site
+from fl_app.experiment.builders import read_source
+from fl_app.experiment.data import federate
+from fl_app.experiment.runtime import Runtime
 
 _PLAIN = {"edge": "fedavg", "attack": None, "device": "cpu"}
 _ALL_IMAGES = {"data.validation": 0, "data.scoring": None, "data.partition": "iid"}
@@ -59,7 +59,7 @@ def export(config: Config, folder: Path) -> Path:
     folder.mkdir()
     for name, part in (*enumerate(federation.shares), ("test", federation.splits.test)):
         np.savez(folder / f"{name}.npz", images=part.images, labels=part.labels)
-    site = Site(config, len(federation.source.classes), federation.splits.scoring)
+    site = Runtime(config, len(federation.source.classes), federation.splits.scoring)
     np.savez(folder / "weights.npz", **site.trainer.initial_weights)
     settings = {
         "rounds": config.rounds,

@@ -1,1 +1,1 @@
-"""Being a server below and a client above: one round, the exchange with nodes, the relay."""
+"""Being a server below and a client above: one round, its messages, and their transport."""

@@ -1,32 +1,35 @@
-"""One round of any Flower strategy over any Grid. Both tiers run this, simulated or deployed."""
+"""One round: sample, ask, check, aggregate. Both tiers run this, simulated or deployed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from flwr.app import ConfigRecord, MetricRecord, RecordDict
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg, Strategy
 
-from edge.exchange import Intake, admit, payload_bytes, restore_buffers, sample
-from edge.grid import LogicalGrid
-from strategies.arrays import Weights, pack, unpack
-from strategies.base import Verdict
-from strategies.updates import UnusableReplyError, conformed
+from edge.messages import EdgeReport, Reply, RoundRequest, Send
+from strategies.arrays import Weights
+from strategies.base import Aggregator, Instruction, Verdict, dropped
+from strategies.updates import (
+    CLIENT_COUNT,
+    EXAMPLES,
+    MAX_EXAMPLES,
+    UnusableReplyError,
+    Update,
+    checked_update,
+    conformed,
+)
+
+NO_REPLY, LEFT_OUT, ABSTAINED = "no reply", "left out by the oracle", "abstained: it kept no client"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
-    """How one judge, an edge or the global server, runs a round."""
-
-    parameters: Sequence[str]
+class RoundOptions:
     rng: np.random.Generator
     participation: float = 1.0
     quorum: int = 1
     left_out: frozenset[int] = frozenset()
     """Nodes that the simulator keeps from the oracle."""
-    vote_caps: Mapping[int, int] | None = None
-    """Given where edges count by their kept clients: the size of each."""
+    edge_sizes: Mapping[int, int] | None = None
+    """Given where edges count by their kept clients, which this caps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +37,9 @@ class RoundResult:
     model: Weights | None
     """None if the round gave no new model."""
     verdicts: dict[int, Verdict]
-    contents: dict[int, RecordDict]
+    reports: dict[int, EdgeReport]
     usable: int
-    """Replies that passed the exchange."""
+    """Replies that passed the check."""
     kept_clients: int
     kept_examples: int
     bytes_down: int
@@ -44,87 +47,99 @@ class RoundResult:
 
 
 def run_round(
-    strategy: Strategy,
-    grid: Grid,
-    number: int,
-    model: Weights,
-    rules: Rules,
-    config: ConfigRecord | None = None,
+    strategy: Aggregator, offer: RoundRequest, send: Send, options: RoundOptions
 ) -> RoundResult:
-    sampled = sample(sorted(grid.get_node_ids()), rules.participation, rules.rng)
-    asked = [node for node in sampled if node not in rules.left_out]
+    """`offer` has the current model, and every node that could be asked."""
+    sampled = sample(offer.nodes, options.participation, options.rng)
+    asked = [node for node in sampled if node not in options.left_out]
     instructions = []
     if asked:
-        view = LogicalGrid(asked, grid.send_and_receive)
-        settings = ConfigRecord(dict(config or {}))
-        instructions = list(strategy.configure_train(number, pack(model), settings, view))
-    bytes_down = payload_bytes(message.content for message in instructions)
-    intake = admit(instructions, grid.send_and_receive(instructions), model, rules.vote_caps)
-    bytes_up = payload_bytes(intake.contents.values())
+        instructions = strategy.instruct(
+            offer.step, Instruction(asked, offer.model, offer.settings)
+        )
+    requests = [replace(offer, **vars(instruction)) for instruction in instructions]
+    replies = send(requests) if requests else {}
 
-    aggregate = None
-    works_alone = bool(asked) and not instructions
-    if works_alone or len(intake.updates) >= rules.quorum:
-        aggregate, verdicts = _aggregate(strategy, number, model, intake, rules)
+    updates, verdicts = [], dict.fromkeys(options.left_out & {*sampled}, dropped(LEFT_OUT))
+    for node in sorted(node for request in requests for node in request.nodes):
+        try:
+            updates.append(_checked(node, replies.get(node), offer.model, options.edge_sizes))
+        except UnusableReplyError as error:
+            verdicts[node] = dropped(str(error))
+
+    works_alone = bool(asked) and not requests
+    if works_alone or len(updates) >= options.quorum:
+        model, judged = _aggregate(strategy, offer.model, updates)
     else:
-        reason = f"no quorum: {len(intake.updates)} usable replies of the {rules.quorum} needed"
-        verdicts = {update.sender: _dropped(reason) for update in intake.updates}
-    kept = [update for update in intake.updates if verdicts[update.sender].kept is not False]
-    verdicts |= {sender: _dropped(reason) for sender, reason in intake.refusals.items()}
-    verdicts |= {node: _dropped("left out by the oracle") for node in sampled if node not in asked}
+        reason = f"no quorum: {len(updates)} usable replies of the {options.quorum} needed"
+        model, judged = None, [dropped(reason)] * len(updates)
+    verdicts |= {update.sender: verdict for update, verdict in zip(updates, judged, strict=True)}
+    kept = [update for update in updates if verdicts[update.sender].kept is not False]
     return RoundResult(
-        model=aggregate,
+        model=model,
         verdicts=dict(sorted(verdicts.items())),
-        contents=intake.contents,
-        usable=len(intake.updates) + works_alone,
+        reports={node: reply.report for node, reply in sorted(replies.items()) if reply.report},
+        usable=len(updates) + works_alone,
         kept_clients=len(kept),
         kept_examples=sum(update.examples for update in kept),
-        bytes_down=bytes_down,
-        bytes_up=bytes_up,
+        bytes_down=sum(len(request.nodes) * _bytes([request.model]) for request in requests),
+        bytes_up=_bytes(reply.model or {} for reply in replies.values()),
     )
 
 
+def edge_reply(rounds: Sequence[RoundResult]) -> Reply:
+    """Answer with the last model that these edge rounds gave, or abstain if they gave none."""
+    report = EdgeReport(
+        verdicts=[pair for result in rounds for pair in result.verdicts.items()],
+        usable=sum(result.usable for result in rounds),
+        bytes_down=sum(result.bytes_down for result in rounds),
+        bytes_up=sum(result.bytes_up for result in rounds),
+    )
+    if not (last := next((result for result in reversed(rounds) if result.model), None)):
+        return Reply(report=report)
+    # Capped, or one client's inflated count would cost its whole edge the round.
+    examples = min(max(1, last.kept_examples), MAX_EXAMPLES)
+    counts: dict[str, float] = {EXAMPLES: examples, CLIENT_COUNT: max(1, last.kept_clients)}
+    return Reply(model=last.model, metrics=counts, report=report)
+
+
+def sample(nodes: Sequence[int], share: float, rng: np.random.Generator) -> list[int]:
+    count = sample_size(len(nodes), share)
+    return sorted(nodes[i] for i in rng.choice(len(nodes), count, replace=False))
+
+
+def sample_size(nodes: int, share: float) -> int:
+    return min(nodes, max(1, round(nodes * share)))
+
+
+def _checked(
+    node: int, reply: Reply | None, model: Weights, edge_sizes: Mapping[int, int] | None
+) -> Update:
+    if reply is None:
+        raise UnusableReplyError(NO_REPLY)
+    if reply.model is None:
+        raise UnusableReplyError(ABSTAINED if reply.report else f"failed: {reply.error}")
+    update = checked_update(node, reply.model, reply.metrics, model)
+    if edge_sizes is None:
+        return replace(update, client_count=1)
+    count = min(update.client_count, edge_sizes[node])
+    return replace(update, client_count=count, examples=count)
+
+
 def _aggregate(
-    strategy: Strategy, number: int, model: Weights, intake: Intake, rules: Rules
-) -> tuple[Weights | None, dict[int, Verdict]]:
-    used: set[int] = set()
-
-    def note_used(contents: list[RecordDict], key: str) -> MetricRecord:
-        used.update(map(id, contents))
-        return MetricRecord()
-
-    if isinstance(strategy, FedAvg):  # which reveals here the replies that Krum selected
-        strategy.train_metrics_aggr_fn = note_used
+    strategy: Aggregator, model: Weights, updates: Sequence[Update]
+) -> tuple[Weights | None, Sequence[Verdict]]:
     with np.errstate(all="ignore"):  # an overflow is caught below
-        arrays, _ = strategy.aggregate_train(number, list(intake.messages))
-
-    verdicts = {}
-    own = getattr(strategy, "verdicts", {})
-    for update, message in zip(intake.updates, intake.messages, strict=True):
-        if update.sender in own:
-            verdicts[update.sender] = own[update.sender]
-        elif arrays is None or (used and id(message.content) not in used):
-            verdicts[update.sender] = _dropped(f"not selected by {type(strategy).__name__}")
-        else:
-            verdicts[update.sender] = Verdict(kept=True if used else None)
-    if arrays is None:
-        return None, verdicts
-
-    buffers = [name for name in model if name not in rules.parameters]
-    kept = [update for update in intake.updates if verdicts[update.sender].kept is not False]
-    aggregate = unpack(arrays)
-    if aggregate.keys() != model.keys():
-        raise ValueError(f"{type(strategy).__name__} returned arrays that are not the model's")
+        outcome = strategy.aggregate(model, updates)
+    verdicts = outcome.verdicts_on(updates, strategy)
     try:
-        aggregate = conformed(restore_buffers(strategy, aggregate, kept, buffers), model)
+        return outcome.model and conformed(outcome.model, model), verdicts
     except UnusableReplyError as error:
         reason = f"the aggregate was unusable: {error}"
-        return None, {
-            sender: replace(verdict, kept=False, weight=0.0, reason=verdict.reason or reason)
-            for sender, verdict in verdicts.items()
-        }
-    return aggregate, verdicts
+        return None, [
+            replace(v, kept=False, weight=0.0, reason=v.reason or reason) for v in verdicts
+        ]
 
 
-def _dropped(reason: str) -> Verdict:
-    return Verdict(kept=False, weight=0.0, reason=reason)
+def _bytes(models: Iterable[Weights]) -> int:
+    return sum(values.nbytes for model in models for values in model.values())

@@ -3,9 +3,8 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from logging import INFO, WARNING, Logger
+from dataclasses import dataclass, replace
+from logging import INFO, WARNING
 from typing import Any, ClassVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -16,8 +15,7 @@ from numpy.typing import ArrayLike
 from pydantic import ConfigDict, validate_call
 
 from strategies.arrays import Weights, cast_like, normalised, pack, unpack, weighted_mean
-from strategies.context import StrategyContext
-from strategies.updates import UnusableReplyError, Update, read_update
+from strategies.updates import UnusableReplyError, Update, checked_update, metrics_in, model_in
 
 checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 """Holds a constructor's arguments to their annotations."""
@@ -36,12 +34,41 @@ class Verdict:
     reason: str = ""
 
 
+def dropped(reason: str) -> Verdict:
+    return Verdict(kept=False, weight=0.0, reason=reason)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """What these nodes are sent."""
+
+    nodes: list[int]
+    model: Weights
+    settings: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The new model, or None to keep the old one, and a verdict on each update in order."""
 
     model: Weights | None
     verdicts: Sequence[Verdict] = ()
+
+    def verdicts_on(self, updates: Sequence[Update], strategy: Strategy) -> Sequence[Verdict]:
+        """One for each, also from a strategy that gives none."""
+        name = type(strategy).__name__
+        if len(self.verdicts) not in (0, len(updates)):
+            raise ValueError(f"{name} gave {len(self.verdicts)} verdicts on {len(updates)} updates")
+        unspoken = Verdict(kept=None) if self.model else dropped(f"not selected by {name}")
+        return self.verdicts or [unspoken] * len(updates)
+
+
+class VerdictRecord(MetricRecord):
+    """Metrics that carry the verdicts, by sender, out through any Flower strategy around ours."""
+
+    @property
+    def verdicts(self) -> dict[int, Verdict]:
+        return vars(self).setdefault("_verdicts", {})
 
 
 def average(updates: Sequence[Update], weights: ArrayLike) -> Outcome:
@@ -52,14 +79,15 @@ def average(updates: Sequence[Update], weights: ArrayLike) -> Outcome:
 
 
 class Aggregator(Strategy):
-    """Sends the model to every node of the Grid, and hands sound replies to `aggregate`."""
+    """Hedgerow calls `instruct` and `aggregate`. Flower's own loop calls the rest."""
 
     needs_validation: ClassVar[bool] = False
-    counts_clients: ClassVar[bool] = False
+    counts_clients: bool = False
     """Whether the tier above weighs this edge by the clients that it kept."""
 
-    model: Weights
-    verdicts: dict[int, Verdict]
+    def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
+        """Whom to send what in this round, given the sampled nodes and the current model."""
+        return [replace(offer, settings=offer.settings | {"server-round": number})]
 
     @abstractmethod
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
@@ -68,27 +96,29 @@ class Aggregator(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.model = unpack(arrays)
-        config["server-round"] = server_round
-        content = RecordDict({"arrays": arrays, "config": config})
-        return [Message(content, node, MessageType.TRAIN) for node in _wait_for_nodes(grid)]
+        self._offer = Instruction(_wait_for_nodes(grid), unpack(arrays), dict(config))
+        messages = []
+        for each in self.instruct(server_round, self._offer):
+            model = arrays if each.model is self._offer.model else pack(each.model)
+            content = RecordDict({"arrays": model, "config": ConfigRecord(each.settings)})
+            messages += [Message(content, node, MessageType.TRAIN) for node in each.nodes]
+        self._works_alone = bool(self._offer.nodes) and not messages
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        updates = []
+        model, updates, record = self._offer.model, [], VerdictRecord()
         for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             sender = reply.metadata.src_node_id
             try:
-                updates.append(read_update(sender, reply, self.model))
+                updates.append(checked_update(sender, model_in(reply), metrics_in(reply), model))
             except UnusableReplyError as error:
                 log(WARNING, "Node %s loses round %s: %s", sender, server_round, error)
-        outcome = self.aggregate(self.model, updates) if updates else Outcome(None)
+        outcome = self.aggregate(model, updates) if updates or self._works_alone else Outcome(None)
         senders = [update.sender for update in updates]
-        self.verdicts = dict(zip(senders, outcome.verdicts, strict=bool(outcome.verdicts)))
-        if outcome.model is None:
-            return None, None
-        return pack(cast_like(outcome.model, self.model)), None
+        record.verdicts.update(zip(senders, outcome.verdicts_on(updates, self), strict=True))
+        return pack(cast_like(outcome.model, model)) if outcome.model else None, record
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -102,22 +132,6 @@ class Aggregator(Strategy):
 
     def summary(self) -> None:
         log(INFO, "\t└──> Hedgerow's %s", type(self).__name__)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Every attribute but the context, functions, and what lasts only a round."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("model", "verdicts") and is_state(value)
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
-
-def is_state(value: object) -> bool:
-    is_function = hasattr(value, "__qualname__") or isinstance(value, partial)
-    return not (is_function or isinstance(value, StrategyContext | Logger))
 
 
 def _wait_for_nodes(grid: Grid) -> list[int]:

@@ -66,7 +66,7 @@ class ClassAudit(Aggregator):
         kept = {i: found for i, found in enumerate(evidence) if verdicts[i].kept}
         if not kept:
             return Outcome(None, verdicts)
-        shares = normalised([updates[i].votes for i in kept])
+        shares = normalised([updates[i].client_count for i in kept])
         for i, share in zip(kept, shares.tolist(), strict=True):
             verdicts[i] = replace(verdicts[i], weight=share)
         chosen = [updates[i] for i in kept]

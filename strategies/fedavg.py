@@ -11,7 +11,7 @@ class FedAvg(Aggregator):
     """The plain mean of the models. Flower's class of this name is the weighted one."""
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        return average(updates, [update.votes for update in updates])
+        return average(updates, [update.client_count for update in updates])
 
 
 class WeightedFedAvg(Aggregator):

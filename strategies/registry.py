@@ -1,4 +1,4 @@
-"""Names for strategies, and what it takes to run Flower's own unmodified."""
+"""Names for strategies, and how one is built from its name."""
 
 import inspect
 from collections.abc import Mapping
@@ -6,7 +6,9 @@ from typing import Any
 
 from flwr.serverapp import strategy as flower
 
+from strategies.base import Aggregator
 from strategies.context import StrategyContext
+from strategies.flower_adapter import TAKE_EVERY_NODE, FlowerAdapter, Setting, needs_adapter
 from strategies.plugins import Catalogue, PluginError
 
 STRATEGIES = Catalogue(
@@ -38,11 +40,8 @@ STRATEGIES = Catalogue(
     aliases={"fedmedian": "median", "fedtrimmedavg": "trimmed-mean"},
 )
 
-# The exchange samples the clients, so Flower's strategies must take all that their Grid shows.
-_FIXED = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1}
-SET_EACH_ROUND = ("beta", "num_malicious_nodes", "num_nodes_to_select")
 RESERVED = frozenset(
-    {"context", "fraction_train", "fraction_evaluate", "weighted_by_key", *_FIXED}
+    {"context", "fraction_train", "fraction_evaluate", "weighted_by_key", *TAKE_EVERY_NODE}
     | {"arrayrecord_key", "configrecord_key", "train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"}
 )
 
@@ -59,36 +58,17 @@ def strategy_class(name: str, *, at_edge: bool = False) -> type[flower.Strategy]
     return found
 
 
-def takes_attacker_count(kind: type[flower.Strategy]) -> bool:
-    return issubclass(kind, flower.MultiKrum | flower.Bulyan | flower.FedTrimmedAvg)
-
-
-def least_replies(kind: type[flower.Strategy], options: Mapping[str, Any]) -> int:
-    """With fewer, the strategy gives no model."""
-    return 4 * options.get("num_malicious_nodes", 0) + 3 if issubclass(kind, flower.Bulyan) else 1
-
-
 def create(
-    kind: type[flower.Strategy],
+    name: str,
     options: Mapping[str, Any],
     context: StrategyContext,
-    *,
-    senders: int,
-    attackers: int | None = None,
-) -> flower.Strategy:
-    """Build a strategy for `senders` replies, of which it may be told the `attackers`."""
+    attackers: frozenset[int] | None = None,
+) -> Aggregator:
+    """Given `attackers`, a rival is told in each round how many of them replied."""
+    kind = strategy_class(name)
+    offered = TAKE_EVERY_NODE | {"context": context}
     accepted = inspect.signature(kind).parameters
-    offered: dict[str, Any] = _FIXED | {"context": context}
-    arguments = {name: value for name, value in offered.items() if name in accepted} | dict(options)
-    if attackers is not None and issubclass(kind, flower.FedTrimmedAvg):
-        # Flower cuts int(beta * n) from each end, and at least one value must remain.
-        arguments["beta"] = (min(attackers, (senders - 1) // 2) + 0.25) / senders
-    elif attackers is not None:
-        arguments["num_malicious_nodes"] = attackers
-    if kind is flower.MultiKrum:  # whose own default selects one reply, which is Krum
-        honest = senders - arguments.get("num_malicious_nodes", 0)
-        arguments.setdefault("num_nodes_to_select", max(1, honest))
-    strategy = kind(**arguments)
-    if isinstance(strategy, flower.FedAvg):  # a subclass may hide these from its constructor
-        vars(strategy).update(_FIXED)
-    return strategy
+    strategy = kind(**{key: offered[key] for key in offered if key in accepted} | dict(options))
+    if isinstance(strategy, Aggregator) and not needs_adapter(strategy):
+        return strategy
+    return FlowerAdapter(strategy, Setting(context.parameters, options, attackers))

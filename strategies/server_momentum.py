@@ -29,7 +29,7 @@ class ServerMomentum(Aggregator):
         self.momentum: Weights = {}
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        mean = average(updates, [update.votes for update in updates])
+        mean = average(updates, [update.client_count for update in updates])
         assert mean.model is not None
         stepped = dict(mean.model)
         for name in self._parameters(model):

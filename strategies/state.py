@@ -1,18 +1,20 @@
 """A strategy's state as bytes, for messages and checkpoints: JSON and arrays, never a pickle."""
 
+import inspect
 import json
 import sys
 from collections import defaultdict, deque
-from collections.abc import Collection
+from functools import cache, partial
+from logging import Logger
 from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord
-from flwr.serverapp.strategy import Strategy
 from safetensors.numpy import load, save
 
 from strategies.arrays import Weights, pack, unpack
-from strategies.base import is_state
+from strategies.base import Instruction
+from strategies.context import StrategyContext
 
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float)}
@@ -22,32 +24,57 @@ class StateError(ValueError):
     """A strategy holds something that could not be carried to the next round."""
 
 
-def save_state(strategy: Strategy) -> bytes:
-    if hasattr(strategy, "state_dict") != hasattr(strategy, "load_state_dict"):
-        raise StateError(f"{type(strategy).__name__} needs both state_dict and load_state_dict")
-    if hasattr(strategy, "state_dict"):
-        state = strategy.state_dict()
-    else:
-        state = {name: value for name, value in vars(strategy).items() if is_state(value)}
-    arrays: Weights = {}
-    tree = {}
-    for name, value in state.items():
-        try:
-            tree[name] = _encode(value, arrays)
-        except TypeError as error:
-            raise StateError(
-                f"{type(strategy).__name__}.{name} holds {error}, which cannot be kept between "
-                "rounds. Give the class state_dict() and load_state_dict() methods that use "
-                "numbers, strings, lists, dicts and arrays."
-            ) from None
-    return save(arrays | {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)})
+class Memory:
+    """Gives a newly built strategy what it had learned. Its options come from the config alone."""
+
+    def __init__(self, owner: Any, saved: bytes = b"") -> None:
+        self.owner = owner = getattr(owner, "__wrapped__", owner)
+        if hasattr(owner, "state_dict") != hasattr(owner, "load_state_dict"):
+            raise StateError(f"{type(owner).__name__} needs both state_dict and load_state_dict")
+        kind: type = type(owner)
+        self.options = {
+            name: value
+            for name, value in vars(owner).items()
+            if name in _arguments(kind) and isinstance(value, int | float | str | None)
+        }
+        if saved:
+            arrays = load(saved)
+            tree = json.loads(arrays["tree"].tobytes())
+            state = {name: _decode(node, arrays) for name, node in tree.items()}
+            getattr(owner, "load_state_dict", vars(owner).update)(state)
+
+    def save(self) -> bytes:
+        arrays: Weights = {}
+        tree = {}
+        for name, value in self._learned().items():
+            try:
+                tree[name] = _encode(value, arrays)
+            except TypeError as error:
+                raise StateError(
+                    f"{type(self.owner).__name__}.{name} holds {error}, which cannot be kept "
+                    "between rounds. Give the class state_dict() and load_state_dict() methods "
+                    "that use numbers, strings, lists, dicts and arrays."
+                ) from None
+        return save(arrays | {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)})
+
+    def _learned(self) -> dict[str, Any]:
+        if hasattr(self.owner, "state_dict"):
+            return self.owner.state_dict()
+        return {
+            name: value
+            for name, value in vars(self.owner).items()
+            if _is_state(value) and not (name in self.options and value is self.options[name])
+        }
 
 
-def load_state(strategy: Strategy, saved: bytes, besides: Collection[str] = ()) -> None:
-    arrays = load(saved)
-    tree = json.loads(arrays["tree"].tobytes())
-    state = {name: _decode(node, arrays) for name, node in tree.items() if name not in besides}
-    getattr(strategy, "load_state_dict", vars(strategy).update)(state)
+@cache
+def _arguments(kind: type) -> frozenset[str]:
+    return frozenset(inspect.signature(kind).parameters)
+
+
+def _is_state(value: object) -> bool:
+    is_function = hasattr(value, "__qualname__") or isinstance(value, partial)
+    return not (is_function or isinstance(value, StrategyContext | Instruction | Logger))
 
 
 def _encode(value: Any, arrays: Weights) -> Any:

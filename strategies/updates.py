@@ -1,5 +1,6 @@
 """What a reply must hold before any strategy may use it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from strategies.arrays import Weights, cast_like, unpack
 
 EXAMPLES = "num-examples"
-VOTES = "num-clients"
+CLIENT_COUNT = "num-clients"
 MAX_EXAMPLES = 10**9
 
 
@@ -20,33 +21,40 @@ class UnusableReplyError(ValueError):
 
 @dataclass(frozen=True)
 class Update:
-    """One sender's model. `votes` is the number of clients that it speaks for."""
+    """One sender's checked model. An edge's `client_count` is the clients that it speaks for."""
 
     sender: int
     weights: Weights
     examples: int
-    votes: int = 1
+    client_count: int = 1
 
 
-def read_update(sender: int, reply: Message, model: Weights) -> Update:
-    """Read a reply to `model`, or raise `UnusableReplyError`."""
-    if reply.has_error():
-        raise UnusableReplyError(f"failed: {reply.error.reason}")
-    records = list(reply.content.array_records.values())
-    if len(records) != 1:
-        raise UnusableReplyError(f"sent {len(records)} models instead of one")
-    try:
-        weights = unpack(records[0])
-    except Exception as error:  # a sender's bytes can trip NumPy in any way
-        raise UnusableReplyError("sent unreadable arrays") from error
-    weights = conformed(weights, model)
-    metrics = {k: v for record in reply.content.metric_records.values() for k, v in record.items()}
+def checked_update(
+    sender: int, weights: Weights, metrics: Mapping[str, float], model: Weights
+) -> Update:
+    """Hold a reply to the `model` that it answers, or raise `UnusableReplyError`."""
     return Update(
         sender,
-        weights,
+        conformed(weights, model),
         examples=_count(metrics.get(EXAMPLES), "example"),
-        votes=_count(metrics.get(VOTES, 1), "client"),
+        client_count=_count(metrics.get(CLIENT_COUNT, 1), "client"),
     )
+
+
+def model_in(reply: Message) -> Weights:
+    if reply.has_error():
+        raise UnusableReplyError(f"failed: {reply.error.reason}")
+    if len(records := list(reply.content.array_records.values())) != 1:
+        raise UnusableReplyError(f"sent {len(records)} models instead of one")
+    try:
+        return unpack(records[0])
+    except Exception as error:  # a sender's bytes can trip NumPy in any way
+        raise UnusableReplyError("sent unreadable arrays") from error
+
+
+def metrics_in(reply: Message) -> dict[str, float]:
+    records = reply.content.metric_records.values()
+    return {k: v for record in records for k, v in record.items() if not isinstance(v, list)}
 
 
 def conformed(weights: Weights, model: Weights) -> Weights:
@@ -55,7 +63,7 @@ def conformed(weights: Weights, model: Weights) -> Weights:
         raise UnusableReplyError(f"wrong keys: {odd[0]!r:.80} is missing or unknown")
     sound = {}
     for name, expected in model.items():
-        values = weights[name]
+        values = np.asarray(weights[name])
         if values.shape != expected.shape:
             raise UnusableReplyError(f"wrong shape: {name} is {values.shape}, not {expected.shape}")
         if values.dtype != expected.dtype:

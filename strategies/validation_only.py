@@ -1,13 +1,11 @@
 """The reference that a defence must beat to be worth its clients."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
 from pydantic import PositiveInt
 
-from strategies.arrays import Weights, pack, unpack
-from strategies.base import Aggregator, Outcome, checked
+from strategies.arrays import Weights
+from strategies.base import Aggregator, Instruction, Outcome, checked
 from strategies.context import StrategyContext
 from strategies.updates import Update
 
@@ -21,16 +19,8 @@ class ValidationOnly(Aggregator):
     def __init__(self, context: StrategyContext, *, passes: PositiveInt = 1) -> None:
         self.context, self.passes = context, passes
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        self.model, self.verdicts = unpack(arrays), {}
+    def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         return []
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        return pack(self.aggregate(self.model, []).model or self.model), None
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
         for _ in range(self.passes):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fl_app.flower import NO_OUTBOUND_CALLS
+from fl_app.launch.flower import NO_OUTBOUND_CALLS
 
 os.environ.update(NO_OUTBOUND_CALLS, HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
 
@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
-    from fl_app.site import use_threads
+    from fl_app.experiment.runtime import use_threads
 
     use_threads(1)
 

@@ -7,7 +7,7 @@ import yaml
 
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.issuing import issue
-from fl_app.flower import free_port
+from fl_app.launch.flower import free_port
 from fl_app.runs.folder import RunFolder
 from tests.processes import HEDGEROW, wait_for
 from tests.support import assert_close, run_here, weights_of

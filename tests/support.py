@@ -9,15 +9,18 @@ import pytest
 from flwr.app import Message, MetricRecord, RecordDict
 from PIL import Image
 
-from edge.grid import LogicalGrid
-from edge.round import Rules, run_round
+from edge.messages import Reply, RoundRequest
+from edge.round import RoundOptions, run_round
+from edge.transport.codec import decode, encode
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.overrides import parse_assignments
 from fl_app.runs.folder import RunFolder, read_tensors
 from fl_app.simulation.experiment import simulate
-from fl_app.simulation.worker import Worker, World
+from fl_app.simulation.worker import Worker
 from strategies.arrays import pack
 from strategies.context import StrategyContext
+from strategies.flower_adapter import NodeList
+from strategies.flower_private import allow_messages, with_id
 from strategies.updates import Update
 
 ROOT = Path(__file__).parents[1]
@@ -33,13 +36,17 @@ def new_run(parent, *assignments):
     return RunFolder.create(Path(tempfile.mkdtemp(dir=parent)), configured(SMALL, *assignments))
 
 
+def carried(value):
+    return decode(type(value), encode(value))
+
+
 def run_here(folder, before_round=lambda number: None):
-    def connect(world):
-        worker = Worker(World.from_bytes(world()))
+    def connect(setup):
+        worker = Worker(carried(setup))
 
         def dispatch(tasks):
-            before_round(tasks[0]["task"]["round"] if tasks else None)
-            return [worker.work(task) for task in tasks]
+            before_round(tasks[0].requests[0].round if tasks else None)
+            return [carried(worker.work(carried(task))) for task in tasks]
 
         return dispatch
 
@@ -85,22 +92,36 @@ def context(**given):
     )
 
 
+def reply(weights, examples=1, **metrics):
+    return Reply(model=weights, metrics={"num-examples": examples, **metrics})
+
+
 def content(weights, examples=1, **metrics):
     counts = MetricRecord({"num-examples": examples, **metrics})
     return RecordDict({"arrays": pack(weights), "metrics": counts})
 
 
-def play(strategy, model, answers, *, number=1, order=list, **rules):
-    """One round in which node n replies with answers[n]: content, an Error, or None for silence."""
+def play(strategy, model, answers, *, number=1, order=list, **options):
+    """One round in which node n replies with answers[n], or not at all if that is None."""
 
-    def deliver(instructions):
-        pairs = [(answers[message.metadata.dst_node_id], message) for message in instructions]
-        return order([Message(answer, reply_to=to) for answer, to in pairs if answer is not None])
+    def send(requests):
+        asked = [node for request in requests for node in request.nodes]
+        return {node: answers[node] for node in order(asked) if answers[node] is not None}
 
-    rules = {"parameters": ["w"], "rng": np.random.default_rng(0)} | rules
-    return run_round(
-        strategy, LogicalGrid(range(len(answers)), deliver), number, model, Rules(**rules)
-    )
+    offer = RoundRequest(round=number, step=number, nodes=list(range(len(answers))), model=model)
+    return run_round(strategy, offer, send, RoundOptions(rng=np.random.default_rng(0), **options))
+
+
+class InProcessGrid(NodeList):
+    """For Flower's own loop. `answer` gives the content for each message."""
+
+    def __init__(self, nodes, answer):
+        super().__init__(nodes)
+        allow_messages()
+        self.answer = answer
+
+    def send_and_receive(self, messages, *, timeout=None):
+        return [Message(self.answer(m), reply_to=with_id(m)) for m in messages]
 
 
 def write_pictures(folder, classes=("dark", "light"), count=20, size=(8, 8)):

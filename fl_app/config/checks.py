@@ -14,15 +14,16 @@ from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
 from clients.data.names import refuse_if_not_text
 from clients.models import zoo
 from clients.quantum.model import QuantumModel
-from fl_app import components
 from fl_app.config.options import check_options, explain
 from fl_app.config.overrides import Settings, dotted, is_flat
 from fl_app.config.schema import Attack, Component, Config, Strategy, Topology
 from fl_app.errors import InputError, blaming
+from fl_app.experiment import builders
 from strategies import registry
 from strategies.context import StrategyContext
+from strategies.flower_adapter import takes_attacker_count
 from strategies.plugins import PluginError, describe, load_reference, spelled_like, suggest
-from strategies.state import save_state
+from strategies.state import Memory
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -94,7 +95,7 @@ def _with_defaults(given: Settings) -> Settings:
             data["partition"].setdefault("name", "iid")
         section = validate(Config, {"data": data, "calibrate": False}).data
         section = section.model_copy(update={"name": _data_set("data.name", section.name)})
-        count = components.natural_clients(section)
+        count = builders.natural_clients(section)
         if count and isinstance(topology := settings.setdefault("topology", {}), dict):
             topology.setdefault("clients", count)
             topology.setdefault("edges", min(count, Topology().edges))
@@ -104,7 +105,7 @@ def _with_defaults(given: Settings) -> Settings:
 def _data_set(key: str, name: str) -> str:
     if name.startswith(FLOWER_DATASETS) or Path(name).is_absolute():
         return name
-    known = components.data_set_names()
+    known = builders.data_set_names()
     if not (listed := spelled_like(name, known)):
         raise InputError(
             f"{key}: {name!r} is neither a data set nor a path. {suggest(name, known)}"
@@ -116,8 +117,8 @@ def _data_set(key: str, name: str) -> str:
 
 def _partition(section: Component) -> Settings:
     with blaming("data.partition.name"):
-        name = components.PARTITIONS.canonical(section.name)
-        factory = components.PARTITIONS.load(name)
+        name = builders.PARTITIONS.canonical(section.name)
+        factory = builders.PARTITIONS.load(name)
     supplied = ("labels", "clients", "rng", "num_partitions", "partition_by", "seed")
     options = check_options("data.partition", factory, section.options, supplied=supplied)
     return {"name": name} | options
@@ -134,7 +135,7 @@ def _strategy(key: str, section: Strategy, config: Config) -> Settings:
         options = {option: options[option] for option in section.options}
     if getattr(kind, "needs_validation", False) and not config.data.validation:
         raise InputError(f"{key}.name: {name} needs a validation set, and data.validation is 0")
-    if section.true_attacker_count and not registry.takes_attacker_count(kind):
+    if section.true_attacker_count and not takes_attacker_count(kind):
         raise InputError(f"{key}.true_attacker_count: {name} takes no attacker count")
     # A rehearsal, for what only the constructor can tell, and for state that could not be kept.
     context = StrategyContext(
@@ -145,38 +146,38 @@ def _strategy(key: str, section: Strategy, config: Config) -> Settings:
         rng=np.random.default_rng(0),
     )
     try:
-        strategy = registry.create(kind, options, context, senders=config.topology.clients)
+        strategy = registry.create(name, options, context)
     except Exception as error:
         raise InputError(f"{key}: {name} cannot be built: {describe(error)}") from error
     with blaming(key):
-        save_state(strategy)
+        Memory(strategy).save()
     return section.model_dump() | options | {"name": name}
 
 
 def _attack(section: Attack) -> Settings:
     with blaming("attack.name"):
-        name = components.ATTACKS.canonical(section.name)
-        kind = components.attack_class(name)
+        name = builders.ATTACKS.canonical(section.name)
+        kind = builders.attack_class(name)
     options = check_options("attack", kind, section.options, siblings=Attack.model_fields)
     return section.model_dump() | options | {"name": name}
 
 
 def _model(config: Config) -> Settings:
     name, options = config.model.name, config.model.options
-    if name.startswith(zoo.PREFIX) or not spelled_like(name, components.MODELS.references()):
+    if name.startswith(zoo.PREFIX) or not spelled_like(name, builders.MODELS.references()):
         classifiers = zoo.classifiers()
         if listed := spelled_like(name.removeprefix(zoo.PREFIX), classifiers):
             return {"name": zoo.PREFIX + listed} | options
         if ":" not in name.removeprefix(zoo.PREFIX):
-            known = [*components.MODELS.references(), *classifiers]
+            known = [*builders.MODELS.references(), *classifiers]
             raise InputError(f"model.name: unknown model {name!r}. {suggest(name, known)}")
     with blaming("model.name"):
-        name = components.MODELS.canonical(name)
-        factory = components.MODELS.load(name)
+        name = builders.MODELS.canonical(name)
+        factory = builders.MODELS.load(name)
         if not callable(factory):
             raise PluginError(f"{name} is neither a function nor a class")
     qnode = options.pop("qnode", None) if factory is QuantumModel else None
-    options = check_options("model", factory, options, supplied=components.MODEL_ARGUMENTS)
+    options = check_options("model", factory, options, supplied=builders.MODEL_ARGUMENTS)
     if factory is QuantumModel:
         with blaming("model.qnode"):
             loaded = load_reference(str(qnode)) if qnode else None

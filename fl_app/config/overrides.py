@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
-from fl_app.components import data_set_names
 from fl_app.config.reader import parse_yaml
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
+from fl_app.experiment.builders import data_set_names
 from strategies.plugins import file_of, spelled_like
 
 Settings = dict[str, Any]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from fl_app.config.schema import Config
 from fl_app.errors import InputError
-from fl_app.layout import Layout
+from fl_app.experiment.topology import Layout
 from fl_app.runs.files import read_json
 from fl_app.runs.migration import current_settings
 from strategies.plugins import provide_sources

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from clients.data.names import listed
-from fl_app.components import attack_class
 from fl_app.config.checks import validate
 from fl_app.config.loading import Document, load_config, presets, read_document
 from fl_app.config.overrides import apply, spell_out
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config, Count, Positive, Section
 from fl_app.errors import InputError
+from fl_app.experiment.builders import attack_class
 
 SERVER = "server"
 

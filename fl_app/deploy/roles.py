@@ -1,182 +1,184 @@
-"""What each kind of participant does, with the same judges and clients as in simulation."""
+"""What each kind of participant does, with the same tiers and clients as in simulation."""
 
 import contextlib
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from flwr.app import Message, MessageType, RecordDict
+from pydantic import BaseModel
 
 from clients.data.examples import Examples
+from clients.data.images import ImageSpec
 from clients.data.screen import Screen
-from clients.training.devices import device_name
-from edge.grid import LogicalGrid
-from edge.link import Link
-from edge.relay import NotReadyError
-from fl_app.deploy.brief import Brief
-from fl_app.deploy.holdings import Holdings
-from fl_app.evaluation import Evaluator
-from fl_app.experiment.overview import (
-    Overview,
-    data_facts,
-    federation_facts,
-    held_out_counts,
-    setting_remarks,
-)
-from fl_app.global_server import run_rounds
-from fl_app.judge import Judge, Turn
+from edge.messages import Envelope, Reply, RoundRequest, Send
+from edge.transport.relay import NotReadyError
+from edge.transport.remote_nodes import RemoteNodes
+from fl_app.deploy.history import History
+from fl_app.deploy.local_data import LocalData
+from fl_app.errors import InputError
+from fl_app.experiment import overview
+from fl_app.experiment.evaluation import Evaluator
+from fl_app.experiment.runtime import Runtime, use_threads
+from fl_app.interface.progress import round_line
 from fl_app.launch.resources import thread_count
-from fl_app.population import Population
-from fl_app.progress import round_line
-from fl_app.runs.census import write_census
 from fl_app.runs.files import csv_text, write_atomically
 from fl_app.runs.folder import Checkpoint, RunFolder, lock
-from fl_app.runs.recorder import Judged, Recorder
-from fl_app.site import Site, use_threads
+from fl_app.runs.manifest import write_manifest
+from fl_app.runs.recorder import Decision, Recorder
+from fl_app.tiers.client import LocalClient, answer_as_clients
+from fl_app.tiers.edge_server import answer_as_edge
+from fl_app.tiers.global_server import run_rounds
+from fl_app.tiers.tier import Tier
 
 log = logging.getLogger("hedgerow")
 
-_FAREWELL_SECONDS = 20
-_ROUNDS_REMEMBERED = 3
-"""A restarted global server goes back to its checkpoint, at most two rounds."""
+_STOP_SECONDS = 20
+
+
+class RunSetup(BaseModel, frozen=True):
+    """Travels down with each request, so that every site agrees on the classes and the inputs."""
+
+    classes: tuple[str, ...]
+    spec: ImageSpec
+    is_rehearsal: bool
 
 
 class _AnnouncingRecorder(Recorder):
     def record(
-        self, checkpoint: Checkpoint, facts: dict[str, Any], judged: list[Judged]
+        self, checkpoint: Checkpoint, facts: dict[str, Any], decisions: list[Decision]
     ) -> dict[str, Any]:
-        record = super().record(checkpoint, facts, judged)
+        record = super().record(checkpoint, facts, decisions)
         log.info("%s  %s", round_line(record, self.folder.config.rounds), record.get("note", ""))
         return record
 
 
-def be_global_server(holdings: Holdings, link: Link) -> None:
-    config, layout = holdings.config, holdings.participant.layout
+@dataclass
+class _NodesBelow:
+    remote: RemoteNodes
+    heading: Envelope
+    devices: set[str] = field(default_factory=set)
+
+    @property
+    def ids(self) -> list[int]:
+        return sorted(self.remote.members)
+
+    def send(self, requests: Sequence[RoundRequest], states: dict[str, bytes]) -> dict[int, Reply]:
+        return self.remote.ask(requests, self.heading, insist=True)
+
+
+def be_global_server(data: LocalData, remote: RemoteNodes) -> None:
+    config, participant = data.config, data.participant
     use_threads(thread_count(config))
-    folder = RunFolder(holdings.bundle.run)
+    folder, layout = RunFolder(data.bundle.run), participant.layout
     if not (identity := folder.path / "run-id").exists():
         write_atomically(identity, uuid4().hex)
-    source, spec, splits = holdings.of_server()
-    classes = len(source.classes)
-    brief = Brief(run=identity.read_text(), classes=tuple(source.classes), spec=spec)
-    facts = data_facts(holdings.participant.paths.get("test", config.data.name), source, spec)
-    facts |= {"Examples": held_out_counts(splits)} | federation_facts(config, layout, ())
-    overview = Overview(facts=facts, remarks=[*source.remarks, *setting_remarks(config)])
-    write_census(folder, source, splits, layout, [{}] * layout.clients, overview)
-    log.info("%s", "\n".join(overview.lines()))
-
-    def grid_for(turn: Turn, states: dict[str, bytes]) -> LogicalGrid:
-        record = brief.record(number=turn.number, step=turn.step)
-        return LogicalGrid(sorted(link.members), partial(link.ask, brief=record, insist=True))
-
-    recorder = _AnnouncingRecorder(
-        folder=folder,
-        evaluator=Evaluator(config, classes, splits),
-        layout=layout,
-        classes=source.classes,
-        spec=spec,
-        knows_attackers=config.attack is not None,
+    source, spec, splits = data.of_server()
+    facts = overview.data_facts(participant.paths.get("test", config.data.name), source, spec)
+    facts["Examples"] = overview.held_out_counts(splits)
+    facts |= overview.federation_facts(config, layout, ())
+    shown = overview.Overview(
+        facts=facts, remarks=[*source.remarks, *overview.setting_remarks(config)]
     )
-    site = Site(config, classes, splits.scoring)
+    write_manifest(folder, source, splits, layout, [{}] * layout.clients, shown)
+    log.info("%s", "\n".join(shown.lines()))
+
+    setup = RunSetup(classes=tuple(source.classes), spec=spec, is_rehearsal=not participant.paths)
+    heading = Envelope(run=identity.read_text(), setup=setup.model_dump_json().encode())
+    classes = len(source.classes)
+    evaluator = Evaluator(config, classes, splits)
+    recorder = _AnnouncingRecorder(
+        folder, evaluator, layout, source.classes, spec, knows_attackers=config.attack is not None
+    )
+    tier = Tier(Runtime(config, classes, splits.scoring), layout, None, remote.quorum)
     with lock(folder.path):
-        judge = Judge(site, layout, None, link.quorum)
-        run_rounds(judge, recorder, grid_for, lambda: device_name(site.trainer.device))
-    _say_farewell(link, brief, 2 * _FAREWELL_SECONDS)
+        run_rounds(tier, recorder, _NodesBelow(remote, heading))
+    _dismiss(remote, heading, 2 * _STOP_SECONDS)
 
 
-def _say_farewell(link: Link, brief: Brief, seconds: float) -> None:
-    link.deadline = seconds
-    grid = LogicalGrid([], partial(link.ask, brief=brief.record(is_farewell=True), insist=False))
+def _dismiss(remote: RemoteNodes, heading: Envelope, seconds: float) -> None:
+    remote.deadline = seconds
     with contextlib.suppress(NotReadyError):
-        grid.send_and_receive(Message(RecordDict(), m, MessageType.TRAIN) for m in link.members)
+        remote.ask([RoundRequest(kind="stop", nodes=list(remote.members))], heading, insist=False)
+
+
+def _join(data: LocalData, task: Envelope) -> RunSetup:
+    setup = RunSetup.model_validate_json(task.setup)
+    if not (setup.is_rehearsal or data.participant.paths) and data.needs_examples:
+        raise InputError(
+            f"the global server has real data, but this bundle names none, and would train on "
+            f"{data.config.data.name}. Give every site its paths in the federation file"
+        )
+    use_threads(thread_count(data.config))
+    return setup
 
 
 @dataclass
 class EdgeServer:
-    holdings: Holdings
-    link: Link
-    _judges: dict[str, Judge] = field(default_factory=dict)
+    data: LocalData
+    remote: RemoteNodes
+    _tiers: dict[str, Tier] = field(default_factory=dict)
 
-    def __call__(self, content: RecordDict) -> RecordDict | None:
-        brief = Brief.take_from(content)
-        if brief.is_farewell:
-            _say_farewell(self.link, brief, _FAREWELL_SECONDS)
+    def __call__(self, task: Envelope) -> Reply | None:
+        [request], heading = task.requests, replace(task, requests=[])
+        if request.kind == "stop":
+            _dismiss(self.remote, heading, _STOP_SECONDS)
             return None
-        log.info("Round %s", brief.number)
-
-        def grid_for(turn: Turn) -> LogicalGrid:
-            ask = partial(self.link.ask, brief=brief.record(step=turn.step), insist=False)
-            return LogicalGrid(sorted(self.link.members), ask)
-
-        # A round that is asked again starts from the same history as the first time.
-        history = self.holdings.bundle.history / brief.run
-        history.mkdir(mode=0o700, parents=True, exist_ok=True)
-        saved = {int(file.stem): file for file in history.glob("[0-9]*.safetensors")}
-        earlier = sorted(number for number in saved if number < brief.number)
-        state = saved[earlier[-1]].read_bytes() if earlier else b""
-        reply, state = self._judge(brief).answer(content, brief.number, state, grid_for)
-        write_atomically(history / f"{brief.number}.safetensors", state, mode=0o600)
-        for number in saved.keys() - {brief.number, *earlier[-_ROUNDS_REMEMBERED:]}:
-            saved[number].unlink()
+        log.info("Round %s", request.round)
+        if task.run not in self._tiers:
+            self._tiers = {task.run: self._new_tier(_join(self.data, task))}
+        history = History(self.data.bundle.history, task.run)
+        send = partial(self.remote.ask, heading=heading, insist=False)
+        clients, before = sorted(self.remote.members), history.before(request.round)
+        reply, state = answer_as_edge(self._tiers[task.run], request, clients, send, before)
+        history.save(request.round, state)
         return reply
 
-    def _judge(self, brief: Brief) -> Judge:
-        if brief.run not in self._judges:
-            config, participant = self.holdings.config, self.holdings.participant
-            use_threads(thread_count(config))
-            scoring = self.holdings.validation(brief.classes, brief.spec)["scoring"]
-            site = Site(config, len(brief.classes), scoring)
-            judge = Judge(site, participant.layout, participant.number, self.link.quorum)
-            self._judges = {brief.run: judge}
-        return self._judges[brief.run]
+    def _new_tier(self, setup: RunSetup) -> Tier:
+        scoring = self.data.validation(setup.classes, setup.spec)["scoring"]
+        runtime, own = Runtime(self.data.config, len(setup.classes), scoring), self.data.participant
+        return Tier(runtime, own.layout, own.number, self.remote.quorum)
 
 
 @dataclass
 class Client:
-    holdings: Holdings
-    _populations: dict[str, Population] = field(default_factory=dict)
+    data: LocalData
+    _trainers: dict[str, Send] = field(default_factory=dict)
 
-    def __call__(self, content: RecordDict) -> RecordDict | str | None:
-        brief = Brief.take_from(content)
-        if brief.is_farewell:
+    def __call__(self, task: Envelope) -> Reply | None:
+        [request], number = task.requests, self.data.participant.number or 0
+        if request.kind == "stop":
             return None
-        log.info("Round %s", brief.number)
-        number = self.holdings.participant.number or 0
-        population = self._population(brief, number)
-        grid = LogicalGrid(
-            [number], partial(population.answer, turn=Turn(brief.number, brief.step))
-        )
-        [reply] = grid.send_and_receive([Message(content, number, MessageType.TRAIN)])
-        if reply.has_error():
-            log.info("Training failed: %s", reply.error.reason)
-            return str(reply.error.reason)
-        return reply.content
+        log.info("Round %s", request.round)
+        if task.run not in self._trainers:
+            self._trainers = {task.run: self._new_trainer(_join(self.data, task), number)}
+        reply = self._trainers[task.run]([replace(request, nodes=[number])])[number]
+        if reply.error:
+            log.info("Training failed: %s", reply.error)
+        return reply
 
-    def _population(self, brief: Brief, number: int) -> Population:
-        if brief.run not in self._populations:
-            config = self.holdings.config
-            use_threads(thread_count(config))
-            share = self._screened(self.holdings.training(brief.classes, brief.spec), brief)
-            site = Site(config, len(brief.classes), share[:0])
-            attackers = self.holdings.participant.layout.attackers
-            self._populations = {brief.run: Population(site, {number: share}, attackers)}
-        return self._populations[brief.run]
+    def _new_trainer(self, setup: RunSetup, number: int) -> Send:
+        share = self._screened(self.data.training(setup.classes, setup.spec), setup)
+        runtime = Runtime(self.data.config, len(setup.classes), share[:0])
+        if number in self.data.participant.layout.attackers:  # in a drill
+            from fl_app.simulation.adversary import Adversary
 
-    def _screened(self, share: Examples, brief: Brief) -> Examples:
-        outliers = self.holdings.config.outliers
+            return Adversary(runtime, {number: share}, frozenset([number])).answer
+        return partial(answer_as_clients, runtime, {number: LocalClient(runtime, share)})
+
+    def _screened(self, share: Examples, setup: RunSetup) -> Examples:
+        outliers = self.data.config.outliers
         if not (outliers and outliers.screen):
             return share
-        flags = Screen(self.holdings.validation(brief.classes, brief.spec)["scoring"]).misfits(
-            share
-        )
-        own = self.holdings.own("data", brief.spec)
+        flags = Screen(self.data.validation(setup.classes, setup.spec)["scoring"]).misfits(share)
+        own = self.data.own("data", setup.spec)
         names = [
             own.files[row] if own and own.files else str(row) for row in flags.nonzero()[0].tolist()
         ]
         write_atomically(
-            self.holdings.bundle.path / "set_aside.csv", csv_text([["image"], *zip(names)])
+            self.data.bundle.path / "set_aside.csv", csv_text([["image"], *zip(names)])
         )
-        log.info("Set aside %s of %s images, listed in set_aside.csv", len(names), len(share))
+        log.info("Set aside %s of %s examples, listed in set_aside.csv", len(names), len(share))
         return share[~flags]

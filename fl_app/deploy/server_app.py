@@ -5,20 +5,18 @@ import socket
 from pathlib import Path
 
 from flwr.app import Context
-from flwr.cli.typing import SuperLinkConnection
-from flwr.cli.utils import init_http_client_from_connection
-from flwr.proto.control_pb2 import RegisterNodeRequest
 from flwr.serverapp import Grid, ServerApp
 
-from edge.gate import Gate
-from edge.link import Link, Member
-from edge.relay import serve
+from edge.transport.proxy import Proxy
+from edge.transport.relay import serve
+from edge.transport.remote_nodes import Member, RemoteNodes
 from fl_app.deploy.bundle import Bundle, Hosting
-from fl_app.deploy.holdings import Holdings
-from fl_app.deploy.news import log_to, report_outcome
+from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.plan import host_and_port
 from fl_app.deploy.roles import EdgeServer, be_global_server
+from fl_app.deploy.status import log_to, report_outcome
 from fl_app.errors import InputError
+from strategies.flower_private import register_nodes
 
 app = ServerApp()
 
@@ -33,28 +31,23 @@ def main(grid: Grid, context: Context) -> None:
 def _host(bundle: Bundle, home: Path, grid: Grid, port: int) -> None:
     participant, config = bundle.open()
     assert participant.hosting
-    link = _open_link(bundle, participant.hosting, grid, port)
-    holdings = Holdings(bundle, participant, config)
+    remote = _open_nodes(bundle, participant.hosting, grid, port)
+    data = LocalData(bundle, participant, config)
     if participant.role == "server":
-        be_global_server(holdings, link)
+        be_global_server(data, remote)
     else:
-        serve(home / "relay.sock", EdgeServer(holdings, link))
+        serve(home / "relay.sock", EdgeServer(data, remote))
 
 
-def _open_link(bundle: Bundle, hosting: Hosting, grid: Grid, port: int) -> Link:
+def _open_nodes(bundle: Bundle, hosting: Hosting, grid: Grid, port: int) -> RemoteNodes:
     """The SuperLink starts empty each time, so the bundle alone says who may join."""
-    connection = SuperLinkConnection("own", f"127.0.0.1:{port}", str(bundle.authority))
-    control = init_http_client_from_connection(connection)
-    members, nodes = {}, {}
-    for number, known in hosting.members.items():
-        key = known.key.encode()
-        nodes[key] = control.RegisterNode(RegisterNodeRequest(public_key=key)).node_id
-        members[number] = Member(known.name, nodes[key])
-    control.close()
-    gate = Gate(port, bundle.authority, nodes, hosting.cap)
-    gate.open(_listener(hosting.address), bundle.certificate, bundle.certificate_key)
+    keys = {number: known.key.encode() for number, known in hosting.members.items()}
+    nodes = register_nodes(port, bundle.authority, keys.values())
+    members = {n: Member(known.name, nodes[keys[n]]) for n, known in hosting.members.items()}
+    proxy = Proxy(port, bundle.authority, nodes, hosting.cap)
+    proxy.open(_listener(hosting.address), bundle.certificate, bundle.certificate_key)
     logging.getLogger("hedgerow").info("Listening at %s", hosting.address)
-    return Link(grid, gate, members, hosting.deadline, hosting.quorum)
+    return RemoteNodes(grid, proxy, members, hosting.deadline, hosting.quorum)
 
 
 def _listener(address: str) -> socket.socket:

@@ -7,9 +7,9 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from fl_app import flower
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.plan import host_and_port
+from fl_app.launch import flower
 
 log = logging.getLogger("hedgerow")
 
@@ -30,7 +30,9 @@ class Services:
             port = flower.free_port()
             flower.write_connection(home, port, **{"root-certificates": str(bundle.authority)})
             settings = {"bundle": str(bundle.path), "home": str(home), "port": port}
-            app = flower.write_app(home, "fl_app.deploy.server_app:app", "edge.relay:app", settings)
+            app = flower.write_app(
+                home, "fl_app.deploy.server_app:app", "edge.transport.relay:app", settings
+            )
             superlink = [
                 "flower-superlink",
                 "--host=127.0.0.1",

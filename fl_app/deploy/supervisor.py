@@ -8,20 +8,20 @@ from pathlib import Path
 
 from rich.console import Console
 
-from edge.relay import serve
-from fl_app import flower
+from edge.transport.relay import serve
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle
-from fl_app.deploy.holdings import Holdings
-from fl_app.deploy.news import has_ended, log_to, raise_any_error, report_outcome
+from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.services import Services
+from fl_app.deploy.status import has_ended, log_to, raise_any_error, report_outcome
 from fl_app.errors import InputError, RunError
+from fl_app.launch import flower
 from fl_app.runs.files import make_writable_folder
 from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.summary import conclude
 
 _LINGER_SECONDS = 3
-"""For the SuperNode to send its answer to the farewell."""
+"""For the SuperNode to send its answer to the request to stop."""
 
 
 def start(path: Path, console: Console) -> None:
@@ -30,12 +30,12 @@ def start(path: Path, console: Console) -> None:
     make_writable_folder(bundle.path)
     with lock(bundle.path):
         bundle.path.chmod(0o700)  # which a copy may have lost
-        holdings = Holdings(bundle, participant, config)
-        for line in holdings.check():
+        data = LocalData(bundle, participant, config)
+        for line in data.check():
             console.print(line)
         folder = _run_folder(bundle, config) if participant.role == "server" else None
         try:
-            _supervise(holdings, console)
+            _supervise(data, console)
         except (InputError, RunError) as error:
             if folder:
                 conclude(folder, "failed", str(error))
@@ -62,13 +62,13 @@ def _run_folder(bundle: Bundle, config: Config) -> RunFolder:
     return folder
 
 
-def _supervise(holdings: Holdings, console: Console) -> None:
-    participant = holdings.participant
+def _supervise(data: LocalData, console: Console) -> None:
+    participant = data.participant
     with flower.private_home() as home:
         stop = threading.Event()
         log_file = log_to(home)
         env = flower.environment(home, keeps_home=True)
-        threads = _start_threads(Services(holdings.bundle, home, env, stop), holdings)
+        threads = _start_threads(Services(data.bundle, home, env, stop), data)
         try:
             with log_file.open(encoding="utf-8") as events:
                 ended = False
@@ -85,7 +85,7 @@ def _supervise(holdings: Holdings, console: Console) -> None:
                 thread.join()
 
 
-def _start_threads(services: Services, holdings: Holdings) -> list[threading.Thread]:
+def _start_threads(services: Services, data: LocalData) -> list[threading.Thread]:
     """Return those that own processes, and so must be waited for."""
 
     def begin(work: Callable[[], None]) -> threading.Thread:
@@ -93,13 +93,13 @@ def _start_threads(services: Services, holdings: Holdings) -> list[threading.Thr
         thread.start()
         return thread
 
-    participant, threads = holdings.participant, []
+    participant, threads = data.participant, []
     if participant.hosting:
         threads.append(begin(services.keep_superlink))
     else:
         from fl_app.deploy.roles import Client
 
-        begin(partial(serve, services.home / "relay.sock", Client(holdings)))
+        begin(partial(serve, services.home / "relay.sock", Client(data)))
     if participant.above:
         threads.append(begin(partial(services.keep_supernode, participant.above)))
     return threads

@@ -11,8 +11,8 @@ from clients.data.images import ImageSpec, contrast_remarks
 from clients.data.names import listed
 from clients.data.splits import TEST_SHARE, Splits
 from fl_app.config.schema import Config, Data
-from fl_app.federation import Federation
-from fl_app.layout import Layout
+from fl_app.experiment.data import Federation
+from fl_app.experiment.topology import Layout
 
 _UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
 _UNDEFENDED |= {"fedavgm", "fedadam", "fedyogi", "fedadagrad"}

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from fl_app import flower
 from fl_app.errors import InputError
+from fl_app.launch import flower
 
 _COUNT_GPUS = "import ray; ray.init(); print(int(ray.cluster_resources().get('GPU', 0)))"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import joblib
 
-from edge.exchange import sample_size
+from edge.round import sample_size
 from fl_app.config.schema import Config
 
 _MOST_WORKERS_A_CORE = 3

@@ -98,9 +98,9 @@ def clients_kept(study: Study) -> Iterator[Exhibit]:
 
 
 def recall_by_class(study: Study) -> Iterator[Exhibit]:
-    classes = study.headline.first.census["classes"]
+    classes = study.headline.first.manifest["classes"]
     cells = study.cells if len(study.cells) <= 12 else study.under(study.headline.condition)
-    cells = [cell for cell in cells if cell.first.census["classes"] == classes]
+    cells = [cell for cell in cells if cell.first.manifest["classes"] == classes]
     recalls = [[run.rounds["recall"].iloc[-1] for run in cell.runs.values()] for cell in cells]
     values = 100 * np.array([np.array(seeds, dtype=float).mean(axis=0) for seeds in recalls])
     many = len({cell.condition for cell in cells}) > 1

@@ -12,25 +12,25 @@ from rich.console import Console
 
 from clients.data.names import listed
 from fl_app.experiment.overview import Overview, combined
-from fl_app.report import comparisons, portraits
+from fl_app.report import comparisons, run_figures
 from fl_app.report.labels import short
 from fl_app.report.study import Study
 from fl_app.report.style import RC, Exhibit
 from fl_app.report.tables import TEXT_COLUMNS, display_rows, sentence, write_tables
 from fl_app.report.template import PAGE
-from fl_app.runs.census import edited_settings
 from fl_app.runs.files import make_writable_folder, write_atomically
 from fl_app.runs.folder import RunFolder, dump_yaml
+from fl_app.runs.manifest import edited_settings
 
 _MOST_WARNINGS = 20
 _FIGURES = (
     comparisons.accuracy_by_round,
     comparisons.accuracy_by_condition,
-    portraits.dropped_clients,
+    run_figures.dropped_clients,
     comparisons.clients_kept,
     comparisons.recall_by_class,
-    portraits.client_classes,
-    portraits.circuit_diagram,
+    run_figures.client_classes,
+    run_figures.circuit_diagram,
 )
 
 
@@ -111,7 +111,7 @@ def _warnings(study: Study) -> list[str]:
 def _overview(study: Study) -> Overview:
     overviews = []
     for run in study.runs:
-        overview = Overview(facts=run.census.get("overview", {}), remarks=run.census["remarks"])
+        overview = Overview(facts=run.manifest.get("overview", {}), remarks=run.manifest["remarks"])
         overviews.append(overview.on(device) if (device := run.summary["device"]) else overview)
     return combined(overviews)
 
@@ -128,7 +128,7 @@ def _remarks(study: Study) -> list[str]:
 def _screen_remarks(study: Study) -> list[str]:
     found = []
     for cell in study.cells:
-        clients = [client for run in cell.runs.values() for client in run.census["clients"]]
+        clients = [client for run in cell.runs.values() for client in run.manifest["clients"]]
         if "clean_set_aside" not in clients[0]:
             continue
         own = sum(c["clean_set_aside"] for c in clients) / sum(sum(c["classes"]) for c in clients)

@@ -41,7 +41,7 @@ class Run:
         return pd.read_csv(records, dtype=whole | {"reason": "string"})
 
     @cached_property
-    def census(self) -> dict[str, Any]:
+    def manifest(self) -> dict[str, Any]:
         return read_json(self.folder.federation_file)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from edge.round import NO_REPLY
 from fl_app.config.schema import Config
 
 Record = dict[str, Any]
@@ -79,7 +80,7 @@ def _why_dropped(config: Config, reasons: Counter[str]) -> str:
     reason = reasons.most_common(1)[0][0] if reasons else "unknown"
     if "non-finite" in reason or "far worse" in reason:
         cure = f"Training may have diverged: lower training.lr from {config.training.lr:g}."
-    elif reason == "no reply":
+    elif reason == NO_REPLY:
         cure = "Lower topology.dropout, or check that the clients are running."
     elif reason.startswith(("failed", "wrong", "sent", "impossible")):
         cure = "Mend the clients' code or data."

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from clients.data.images import ImageSpec
-from edge.reply import EdgeReport, read_report
 from edge.round import RoundResult
-from fl_app.evaluation import Evaluator
-from fl_app.layout import Layout
+from fl_app.experiment.evaluation import Evaluator
+from fl_app.experiment.topology import Layout
 from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
 from fl_app.runs.summary import note_progress
 from strategies.base import Verdict
@@ -18,14 +17,14 @@ _REASON_LIMIT = 400
 
 
 @dataclass(frozen=True)
-class Judged:
+class Decision:
     tier: str
     edge: int | None
     client: int | None
     verdict: Verdict
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Recorder:
     folder: RunFolder
     evaluator: Evaluator
@@ -34,23 +33,23 @@ class Recorder:
     spec: ImageSpec
     knows_attackers: bool = True
 
-    def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Judged]]:
-        """What the round's replies and reports say, without the models that came with them."""
+    def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Decision]]:
+        """The round's figures, and the decisions of both tiers."""
         edges = self.layout.edges
-        reports = {edge: read_report(content) for edge, content in result.contents.items() if edges}
+        reports = result.reports if edges else {}
         members = list(map(set, edges))
-        judged = [
-            Judged("edge", edge, client, verdict)
+        decisions = [
+            Decision("edge", edge, client, verdict)
             for edge, report in reports.items()
             for client, verdict in report.verdicts
             if client in members[edge]  # an edge speaks for its own clients only
         ]
-        judged += [
-            Judged("server", node if edges else None, None if edges else node, verdict)
+        decisions += [
+            Decision("server", node if edges else None, None if edges else node, verdict)
             for node, verdict in result.verdicts.items()
         ]
-        clients = [row.verdict for row in judged if row.client is not None]
-        below: list[EdgeReport] = list(reports.values())
+        clients = [row.verdict for row in decisions if row.client is not None]
+        below = list(reports.values())
         facts: dict[str, Any] = {
             "updated": result.model is not None,
             "usable_replies": sum(report.usable for report in below) if below else result.usable,
@@ -66,10 +65,10 @@ class Recorder:
             reasons = Counter(verdict.reason for verdict in verdicts if verdict.reason)
             why = reasons.most_common(1)[0][0] if reasons else "the strategy returned no model"
             facts["note"] = f"No usable reply, so the model stays as it was ({why})"
-        return facts, judged
+        return facts, decisions
 
     def record(
-        self, checkpoint: Checkpoint, facts: dict[str, Any], judged: list[Judged]
+        self, checkpoint: Checkpoint, facts: dict[str, Any], decisions: list[Decision]
     ) -> dict[str, Any]:
         config, number = self.folder.config, checkpoint.round
         figures, bias = self.evaluator.measure(checkpoint.model, is_last=number == config.rounds)
@@ -84,13 +83,13 @@ class Recorder:
         }
         # The model goes first: a crash in between repeats the round, which gives the same model.
         write_tensors(self.folder.model_file, checkpoint.model, notes)
-        self.folder.commit(checkpoint, record, [self._row(number, row) for row in judged])
+        self.folder.commit(checkpoint, record, [self._row(number, row) for row in decisions])
         note_progress(self.folder, record)
         if config.tensorboard:
             self._log_to_tensorboard(record)
         return record
 
-    def _row(self, number: int, row: Judged) -> list[Any]:
+    def _row(self, number: int, row: Decision) -> list[Any]:
         verdict, layout = row.verdict, self.layout
         is_edge = row.client is None
         malicious = row.edge in layout.compromised if is_edge else row.client in layout.attackers

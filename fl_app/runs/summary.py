@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from edge.round import ABSTAINED, NO_REPLY
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
 from fl_app.runs.diagnosis import diagnose
@@ -20,7 +21,7 @@ from fl_app.runs.folder import RunFolder, read_tensors
 from strategies.arrays import Weights
 
 Status = Literal["running", "completed", "failed", "interrupted"]
-Decision = dict[str, str]
+Row = dict[str, str]
 
 _FROM_LAST_ROUND = (
     *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy"),
@@ -91,17 +92,17 @@ def _last_five(rounds: list[dict[str, Any]], key: str) -> float | None:
     return fmean(values) if values else None
 
 
-def _decisions(folder: RunFolder) -> list[Decision]:
+def _decisions(folder: RunFolder) -> list[Row]:
     return list(csv.DictReader(io.StringIO(folder.committed(folder.decisions_file).decode())))
 
 
-def _reasons(decisions: list[Decision]) -> Counter[str]:
+def _reasons(decisions: list[Row]) -> Counter[str]:
     """Why replies were dropped. That an edge abstained only repeats its clients' reasons."""
     reasons = (row["reason"] for row in decisions if row["kept"] == "0")
-    return Counter(reason for reason in reasons if not reason.startswith("abstained"))
+    return Counter(reason for reason in reasons if reason != ABSTAINED)
 
 
-def _shares_kept(decisions: list[Decision], attack: Attack | None) -> dict[str, float | None]:
+def _shares_kept(decisions: list[Row], attack: Attack | None) -> dict[str, float | None]:
     """Of the clients' replies, those that reached the global model.
 
     An attacker's count only in the rounds that it attacks, and a missing reply never does.
@@ -111,7 +112,7 @@ def _shares_kept(decisions: list[Decision], attack: Attack | None) -> dict[str, 
         (row["malicious"], "0" if (row["round"], row["edge"]) in rejected else row["kept"])
         for row in decisions
         if row["client"]
-        and row["reason"] != "no reply"
+        and row["reason"] != NO_REPLY
         and (row["malicious"] != "1" or (attack and attack.is_on(int(row["round"]))))
     )
     shares = {}

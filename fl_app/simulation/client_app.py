@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from edge.messages import Envelope
+from edge.transport.codec import decode, encode, unwrapped, wrapped
 from fl_app.errors import explanation
 
 if TYPE_CHECKING:
@@ -17,24 +19,23 @@ _workers: dict[str, "Worker"] = {}
 _process = uuid4().hex
 
 
-def handle(task: RecordDict) -> RecordDict:
-    from fl_app.simulation.worker import Worker, World
+def handle(task: Envelope) -> Envelope:
+    from fl_app.simulation.worker import Worker, WorkerSetup
 
-    brief = task.config_records["task"]
-    if (run := str(brief["run"])) not in _workers:
-        if not isinstance(world := brief.get("world"), bytes):
-            return RecordDict({"task": ConfigRecord({"needs-world": _process})})
+    if task.run not in _workers:
+        if not task.setup:
+            return Envelope(needs_setup=_process)
         _workers.clear()
-        _workers[run] = Worker(World.from_bytes(world))
-    return _workers[run].work(task)
+        _workers[task.run] = Worker(decode(WorkerSetup, task.setup))
+    return _workers[task.run].work(task)
 
 
 def _train(message: Message, context: Context) -> Message:
     try:
-        content = handle(message.content)
+        body = encode(handle(decode(Envelope, unwrapped(message.content))))
     except Exception as error:  # so that an error reply can only mean a dead worker
-        content = RecordDict({"task": ConfigRecord({"error": explanation(error)})})
-    return Message(content, reply_to=message)
+        body = encode(Envelope(error=explanation(error)))
+    return Message(wrapped(body), reply_to=message)
 
 
 app.train()(_train)  # not as a decorator: Ray must pickle it by name, or each call loses the cache

@@ -1,13 +1,16 @@
 """Carries tasks to Ray's actors through Flower, on however many SuperNodes there are."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
 from uuid import uuid4
 
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
+from edge.messages import Envelope
+from edge.transport.codec import decode, encode, unwrapped, wrapped
 from fl_app.errors import RunError
 
 _POLL_SECONDS = 0.004
@@ -20,50 +23,44 @@ class WorkerLostError(RuntimeError):
 
 
 class Dispatcher:
-    def __init__(self, grid: Grid, world: Callable[[], bytes]) -> None:
-        self.grid, self.world, self.run = grid, world, uuid4().hex
+    def __init__(self, grid: Grid, setup: object) -> None:
+        self.grid, self.setup, self.run = grid, setup, uuid4().hex
 
-    def __call__(self, tasks: Sequence[RecordDict]) -> list[RecordDict]:
-        """Return a result for each task. A worker new to the run first asks for its world."""
-        results: dict[int, RecordDict] = {}
-        newcomers: set[object] = set()
+    def __call__(self, tasks: Sequence[Envelope]) -> list[Envelope]:
+        """Return a result for each task. A worker new to the run first asks for its setup."""
+        results: dict[int, Envelope] = {}
+        newcomers: set[str] = set()
         while open_tasks := [n for n in range(len(tasks)) if n not in results]:
-            world = self.world() if newcomers else b""
+            setup = encode(self.setup) if newcomers else b""
             outgoing = [
-                self._labelled(tasks[n], world if rank < len(newcomers) else b"")
+                replace(tasks[n], run=self.run, setup=setup if rank < len(newcomers) else b"")
                 for rank, n in enumerate(open_tasks)
             ]
             newcomers = set()
             for n, result in zip(open_tasks, self._exchange(outgoing), strict=True):
-                brief = result.config_records["task"]
-                if "error" in brief:
-                    raise RunError(str(brief["error"]))
-                if "needs-world" in brief:
-                    newcomers.add(brief["needs-world"])
+                if result.error:
+                    raise RunError(result.error)
+                if result.needs_setup:
+                    newcomers.add(result.needs_setup)
                 else:
                     results[n] = result
         return [results[n] for n in range(len(tasks))]
 
-    def _labelled(self, task: RecordDict, world: bytes) -> RecordDict:
-        brief = {**task.config_records["task"], "run": self.run}
-        if world:
-            brief["world"] = world
-        return RecordDict({**task, "task": ConfigRecord(brief)})
-
-    def _exchange(self, tasks: Sequence[RecordDict]) -> list[RecordDict]:
+    def _exchange(self, tasks: Sequence[Envelope]) -> list[Envelope]:
         messages = [
-            Message(task, node, MessageType.TRAIN, ttl=_TASK_LIFETIME_SECONDS)
+            Message(wrapped(encode(task)), node, MessageType.TRAIN, ttl=_TASK_LIFETIME_SECONDS)
             for task, node in zip(tasks, cycle(self._nodes()))
         ]
         ids = list(self.grid.push_messages(messages))
-        results: dict[str, RecordDict] = {}
+        results: dict[str, Envelope] = {}
         # Flower's own send_and_receive would sleep a tenth of a second between looks.
         while waiting := [key for key in ids if key not in results]:
             time.sleep(_POLL_SECONDS * (1 + len(waiting) // 10))
             for reply in self.grid.pull_messages(waiting):
                 if reply.has_error():
                     raise WorkerLostError(reply.error.reason)
-                results[reply.metadata.reply_to_message_id] = reply.content
+                result = decode(Envelope, unwrapped(reply.content))
+                results[reply.metadata.reply_to_message_id] = result
         return [results[key] for key in ids]
 
     def _nodes(self) -> list[int]:

@@ -1,35 +1,32 @@
 """One simulated run, seen from the global server."""
 
-import json
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field, replace
 
-from flwr.app import ConfigRecord, Message, RecordDict
-
-from clients.training.devices import device_name, visible_gpus
-from edge.grid import LogicalGrid
-from fl_app.components import read_outliers
-from fl_app.evaluation import Evaluator
+from clients.training.devices import visible_gpus
+from edge.messages import Envelope, Reply, RoundRequest
+from fl_app.experiment.builders import own_code, read_outliers
+from fl_app.experiment.data import federate
+from fl_app.experiment.evaluation import Evaluator
 from fl_app.experiment.overview import overview_of
-from fl_app.federation import federate
-from fl_app.global_server import run_rounds
-from fl_app.judge import Judge, Turn
+from fl_app.experiment.runtime import Runtime, use_threads
+from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import parallel_tasks, thread_count
-from fl_app.population import Order, Population, Trained
-from fl_app.runs.census import holdings_of, write_census, write_set_aside
 from fl_app.runs.folder import RunFolder
+from fl_app.runs.manifest import client_facts, write_manifest, write_set_aside
 from fl_app.runs.recorder import Recorder
-from fl_app.simulation.worker import World
-from fl_app.site import Site, use_threads
-from strategies.arrays import pack, unpack
+from fl_app.simulation.adversary import Adversary
+from fl_app.simulation.worker import WorkerSetup
+from fl_app.tiers.global_server import run_rounds
+from fl_app.tiers.tier import Tier
 
-Dispatch = Callable[[Sequence[RecordDict]], list[RecordDict]]
+Dispatch = Callable[[Sequence[Envelope]], list[Envelope]]
 
 
-def simulate(folder: RunFolder, connect: Callable[[Callable[[], bytes]], Dispatch]) -> None:
-    """`connect` takes the maker of the run's world, and gives the way to the workers."""
-    config = folder.config
-    use_threads(thread_count(config))
+def simulate(folder: RunFolder, connect: Callable[[WorkerSetup], Dispatch]) -> None:
+    """`connect` gives the way to workers that are set up for this run."""
+    config = folder.config.model_copy(update={"threads": (threads := thread_count(folder.config))})
+    use_threads(threads)
     federation = federate(config)
     source, splits, layout = federation.source, federation.splits, federation.layout
     shares, set_aside = list(federation.shares), None
@@ -40,89 +37,70 @@ def simulate(folder: RunFolder, connect: Callable[[Callable[[], bytes]], Dispatc
         set_aside = [screen.misfits(share) for share in shares]
         shares = [share[~flags] for share, flags in zip(shares, set_aside, strict=True)]
         write_set_aside(folder, federation, set_aside)
-    holdings = holdings_of(federation, set_aside)
-    overview = overview_of(config, federation)
-    write_census(folder, source, splits, layout, holdings, overview, read_outliers(config))
+    facts, overview = client_facts(federation, set_aside), overview_of(config, federation)
+    write_manifest(folder, source, splits, layout, facts, overview, read_outliers(config))
 
-    classes = len(source.classes)
-    # The head of a cluster may lack the GPUs that its workers have.
-    own = config.model_copy(update={"device": "auto"}) if config.device == "cuda" else config
-    site = Site(own, classes, splits.scoring)
-    send = connect(World(config, layout, classes, splits.scoring, shares, visible_gpus()).to_bytes)
-    devices: set[str] = set()
-
-    def dispatch(tasks: Sequence[RecordDict]) -> list[RecordDict]:
-        results = send(tasks)
-        devices.update(str(result.pop("device")["name"]) for result in results)
-        return results
-
-    population = Population(site, dict(enumerate(shares)), layout.attackers)
-
-    def grid_for(turn: Turn, states: dict[str, bytes]) -> LogicalGrid:
-        if layout.edges:
-            return LogicalGrid(
-                range(len(layout.edges)), partial(_ask_edges, dispatch, turn, states)
-            )
-        train = partial(_train_in_batches, dispatch, population)
-        return LogicalGrid(
-            range(layout.clients), lambda asked: population.answer(asked, turn, train)
-        )
-
-    evaluator = Evaluator(own, classes, splits)
-    recorder = Recorder(
-        folder=folder,
-        evaluator=evaluator,
+    setup = WorkerSetup(
+        config=config,
+        code=own_code(config),
+        gpus=visible_gpus(),
         layout=layout,
-        classes=source.classes,
-        spec=federation.spec,
+        classes=len(source.classes),
+        scoring=splits.scoring,
+        shares=shares,
     )
-    run_rounds(
-        Judge(site, layout),
-        recorder,
-        grid_for,
-        lambda: ", ".join(sorted(devices)) or device_name(site.trainer.device),
-    )
+    if config.device == "cuda":  # the head of a cluster may lack the GPUs that its workers have
+        config = config.model_copy(update={"device": "auto"})
+    runtime = Runtime(config, setup.classes, splits.scoring)
+    adversary = Adversary(runtime, dict(enumerate(shares)), layout.attackers)
+    evaluator = Evaluator(config, setup.classes, splits)
+    recorder = Recorder(folder, evaluator, layout, source.classes, federation.spec)
+    run_rounds(Tier(runtime, layout), recorder, SimulatedNodes(connect(setup), layout, adversary))
 
 
-def _ask_edges(
-    dispatch: Dispatch, turn: Turn, states: dict[str, bytes], instructions: list[Message]
-) -> list[Message]:
-    tasks = []
-    for instruction in instructions:
-        edge = instruction.metadata.dst_node_id
-        brief = ConfigRecord(
-            {"round": turn.number, "edge": edge, "state": states.get(f"edge-{edge}", b"")}
-        )
-        tasks.append(RecordDict({**instruction.content, "task": brief}))
-    replies = []
-    for instruction, result in zip(instructions, dispatch(tasks), strict=True):
-        states[f"edge-{instruction.metadata.dst_node_id}"] = result.pop("task")["state"]  # type: ignore[assignment]
-        replies.append(Message(result, reply_to=instruction))
-    return replies
+@dataclass
+class SimulatedNodes:
+    dispatch: Dispatch
+    layout: Layout
+    adversary: Adversary
+    devices: set[str] = field(default_factory=set)
 
+    @property
+    def ids(self) -> list[int]:
+        return list(range(len(self.layout.edges) or self.layout.clients))
 
-def _train_in_batches(
-    dispatch: Dispatch, population: Population, orders: Sequence[Order], turn: Turn
-) -> Trained:
-    """Deal the clients out, largest first, each to the batch with the least work so far."""
-    sizes = {c: len(population.shares[c]) for order in orders for c in order.clients}
-    batches: list[set[int]] = [set() for _ in range(parallel_tasks(population.config))]
-    loads = [0] * len(batches)
-    for client in sorted(sizes, key=lambda client: -sizes[client]):
-        lightest = loads.index(min(loads))
-        batches[lightest].add(client)
-        loads[lightest] += 1 if population.config.training.steps else sizes[client]
-    models = [pack(order.model) for order in orders]
-    tasks = []
-    for batch in filter(None, batches):
-        parts = [(n, sorted(batch.intersection(order.clients))) for n, order in enumerate(orders)]
-        parts = [(n, clients) for n, clients in parts if clients]
-        listed = json.dumps([(orders[n].proximal_mu, clients) for n, clients in parts])
-        task = RecordDict({str(position): models[n] for position, (n, _) in enumerate(parts)})
-        task["task"] = ConfigRecord({"round": turn.number, "orders": listed})
-        tasks.append(task)
-    trained: Trained = {}
-    for result in dispatch(tasks):
-        trained |= {int(c): unpack(record) for c, record in result.array_records.items()}
-        trained |= {int(c): str(reason) for c, reason in result.config_records["task"].items()}
-    return trained
+    def send(self, requests: Sequence[RoundRequest], states: dict[str, bytes]) -> dict[int, Reply]:
+        if self.layout.edges:
+            return self._ask([[replace(r, nodes=[n])] for r in requests for n in r.nodes], states)
+        # Colluders must see every honest update, so they forge here and not in the batches.
+        return self.adversary.answer(requests, lambda work: self._ask(self._deal(work), states))
+
+    def _ask(self, batches: list[list[RoundRequest]], states: dict[str, bytes]) -> dict[int, Reply]:
+        tasks = []
+        for batch in batches:
+            keys = [f"edge-{node}" for request in batch for node in request.nodes]
+            tasks.append(
+                Envelope(requests=batch, states={k: states[k] for k in keys if k in states})
+            )
+        replies: dict[int, Reply] = {}
+        for result in self.dispatch(tasks):
+            replies |= result.replies
+            states |= result.states
+            self.devices.add(result.device)
+        return replies
+
+    def _deal(self, requests: Sequence[RoundRequest]) -> list[list[RoundRequest]]:
+        """Deal the clients out, largest first, each to the batch with the least work so far."""
+        config, clients = self.adversary.config, self.adversary.honest
+        sizes = {n: len(clients[n].examples) for request in requests for n in request.nodes}
+        batches: list[set[int]] = [set() for _ in range(parallel_tasks(config))]
+        loads = [0] * len(batches)
+        for client in sorted(sizes, key=lambda client: -sizes[client]):
+            lightest = loads.index(min(loads))
+            batches[lightest].add(client)
+            loads[lightest] += 1 if config.training.steps else sizes[client]
+        return [
+            [replace(r, nodes=own) for r in requests if (own := sorted(batch & {*r.nodes}))]
+            for batch in batches
+            if batch
+        ]

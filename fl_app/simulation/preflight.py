@@ -9,17 +9,18 @@ from clients.data.examples import DataError, Examples
 from clients.memory import is_out_of_memory, memory_limit
 from clients.seeds import derive
 from clients.training.devices import choose_device, device_name, mps_obstacle
-from edge.exchange import sample_size
-from fl_app.components import build_attack
+from edge.round import sample_size
 from fl_app.config.schema import Config, Strategy
 from fl_app.errors import InputError
+from fl_app.experiment.builders import build_attack
+from fl_app.experiment.data import federate
 from fl_app.experiment.overview import Overview, overview_of
-from fl_app.federation import federate
+from fl_app.experiment.runtime import Runtime
+from fl_app.experiment.topology import Layout
 from fl_app.launch.cluster import Cluster
 from fl_app.launch.resources import Needs, cores, parallel_tasks, thread_count, worker_count
-from fl_app.layout import Layout
-from fl_app.site import Site
 from strategies import registry
+from strategies.flower_adapter import least_replies
 from strategies.plugins import describe
 
 _PROCESS_BYTES, _CUDA_CONTEXT_BYTES = 500e6, 800e6
@@ -36,8 +37,8 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
     classes, layout = len(federation.source.classes), federation.layout
     _refuse_too_few_replies(config, layout)
     gpus = _gpus(config, cluster)
-    site = try_site(config, classes, federation.splits.scoring)
-    if config.device == "mps" and (obstacle := mps_obstacle(site.trainer.path.model)):
+    runtime = try_runtime(config, classes, federation.splits.scoring)
+    if config.device == "mps" and (obstacle := mps_obstacle(runtime.trainer.path.model)):
         raise InputError(f"device: mps fails or errs on {obstacle}. Use device: cpu")
     for client in sorted(layout.attackers)[:1]:
         try:
@@ -47,7 +48,7 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
             raise InputError(f"attack: {cause}") from error
 
     data = sum(share.inputs.nbytes for share in federation.shares)
-    needs = _needs(site, layout, data, gpus, cluster)
+    needs = _needs(runtime, layout, data, gpus, cluster)
     if cluster and gpus:
         device = f"cuda ({gpus} in the cluster)"
     else:
@@ -55,9 +56,9 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
     return Plan(needs, overview_of(config, federation).on(device))
 
 
-def try_site(config: Config, classes: int, scoring: Examples) -> Site:
+def try_runtime(config: Config, classes: int, scoring: Examples) -> Runtime:
     try:
-        return Site(config.model_copy(update={"device": "cpu"}), classes, scoring)
+        return Runtime(config.model_copy(update={"device": "cpu"}), classes, scoring)
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -92,7 +93,7 @@ def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
             if section.true_attacker_count:  # the fewest that a sample can hold
                 fewest = replies - len(set(members) - malicious)
                 options["num_malicious_nodes"] = max(0, fewest)
-            needed = registry.least_replies(registry.strategy_class(section.name), options)
+            needed = least_replies(registry.strategy_class(section.name), options)
             if replies < needed:
                 raise InputError(
                     f"{key}: {section.name} needs {needed} replies (4 times the malicious nodes, "
@@ -101,12 +102,14 @@ def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
                 )
 
 
-def _needs(site: Site, layout: Layout, data: int, gpus: int, cluster: Cluster | None) -> Needs:
-    config = site.config
+def _needs(
+    runtime: Runtime, layout: Layout, data: int, gpus: int, cluster: Cluster | None
+) -> Needs:
+    config = runtime.config
     tasks, threads = parallel_tasks(config), thread_count(config)
     members = max(map(len, layout.edges), default=layout.clients)
     replies = sample_size(members, config.topology.participation)
-    model = sum(values.nbytes for values in site.trainer.initial_weights.values())
+    model = sum(values.nbytes for values in runtime.trainer.initial_weights.values())
     each = _PROCESS_BYTES + 2 * data + model * (3 * replies + 12)  # with copies and activations
     memory = memory_limit()
     if (needed := model * max(replies, len(layout.edges)) * 2 + 3 * data) > memory:
@@ -121,7 +124,9 @@ def _needs(site: Site, layout: Layout, data: int, gpus: int, cluster: Cluster | 
     elif cluster:
         workers = gpus  # their memory cannot be seen from here
     else:
-        on_gpu = _CUDA_CONTEXT_BYTES + data + site.trainer.gpu_bytes(site.scoring.shape, replies)
+        on_gpu = (
+            _CUDA_CONTEXT_BYTES + data + runtime.trainer.gpu_bytes(runtime.scoring.shape, replies)
+        )
         free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
         # The global server scores on the first GPU, which takes about one worker's room.
         workers = max(1, min(gpus * int(free / on_gpu) - 1, int(memory * 0.75 / each)))

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.overrides import parse_assignments
 from fl_app.errors import RunError, explanation
-from fl_app.progress import terminal
+from fl_app.interface.progress import terminal
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder, fresh_path, lock
 from fl_app.runs.summary import summarise

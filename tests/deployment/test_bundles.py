@@ -1,19 +1,18 @@
 import stat
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from flwr.app import Message, RecordDict
 from PIL import Image
 
 from clients.data.images import ImageSpec
-from fl_app.deploy.brief import Brief
-from fl_app.deploy.holdings import Holdings
-from fl_app.deploy.roles import Client, EdgeServer
+from edge.messages import Envelope, RoundRequest
+from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.roles import Client, EdgeServer, RunSetup
 from fl_app.errors import InputError
-from fl_app.site import Site
-from strategies.arrays import pack
+from fl_app.experiment.runtime import Runtime
 from tests.rehearsal import NAMES, Rehearsal
-from tests.support import write_pictures
+from tests.support import carried, write_pictures
 
 
 @pytest.fixture
@@ -25,8 +24,8 @@ def secrets(federation):
     return {file: file.read_bytes() for file in federation.home.glob("bundles/*/*.key")}
 
 
-def holdings(federation, name):
-    return Holdings(federation.bundle(name), *federation.bundle(name).open())
+def local_data(federation, name):
+    return LocalData(federation.bundle(name), *federation.bundle(name).open())
 
 
 def test_each_bundle_holds_its_own_secrets_for_its_owner_alone(federation):
@@ -79,10 +78,12 @@ def test_own_files_take_the_global_servers_classes_and_size(federation, tmp_path
     federation.give_paths()
     federation.issue()
     write_pictures(federation.bundle("alice").path / "pictures", ["B ", "d"], count=2)
-    share = holdings(federation, "alice").training(("a", "b", "c", "d"), ImageSpec(shape=(1, 4, 4)))
+    share = local_data(federation, "alice").training(
+        ("a", "b", "c", "d"), ImageSpec(shape=(1, 4, 4))
+    )
     assert (share.labels.tolist(), share.shape) == ([1, 1, 3, 3], (1, 4, 4))
     with pytest.raises(InputError, match="'d' is not one of the global server's"):
-        holdings(federation, "alice").training(("a", "b"), ImageSpec(shape=(1, 4, 4)))
+        local_data(federation, "alice").training(("a", "b"), ImageSpec(shape=(1, 4, 4)))
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_a_sites_deep_images_take_the_global_servers_scale(federation):
     (folder := federation.bundle("alice").path / "pictures/a").mkdir(parents=True)
     Image.fromarray(np.uint16([[0, 1000]])).save(folder / "0.png")
     spec = ImageSpec(shape=(1, 1, 2), ranges={"integer": (0, 4000)})
-    assert holdings(federation, "alice").training("ab", spec).images.ravel().tolist() == [0, 64]
+    assert local_data(federation, "alice").training("ab", spec).images.ravel().tolist() == [0, 64]
 
 
 class DirectLink:
@@ -119,26 +120,39 @@ class DirectLink:
 
     def __init__(self, federation):
         known = federation.bundle("north").open()[0].hosting.members
-        self.members = {n: Client(holdings(federation, member.name)) for n, member in known.items()}
+        self.members = {
+            n: Client(local_data(federation, member.name)) for n, member in known.items()
+        }
 
-    def ask(self, instructions, brief, insist):
-        for message in instructions:
-            client = self.members[message.metadata.dst_node_id]
-            yield Message(client(RecordDict({**message.content, "brief": brief})), reply_to=message)
+    def ask(self, requests, heading, insist):
+        tasks = {node: replace(heading, requests=[r]) for r in requests for node in r.nodes}
+        return {node: self.members[node](carried(task)) for node, task in tasks.items()}
+
+
+def first_request(own, number, run="a", is_rehearsal=True):
+    setup = RunSetup(
+        classes=tuple("0123456789"), spec=ImageSpec(shape=(1, 8, 8)), is_rehearsal=is_rehearsal
+    )
+    scoring = own.validation(setup.classes, setup.spec)["scoring"]
+    model = Runtime(own.config, 10, scoring).trainer.initial_weights
+    request = RoundRequest(round=number, step=number, nodes=[], model=model)
+    return Envelope(run=run * 32, setup=setup.model_dump_json().encode(), requests=[request])
 
 
 def test_an_edges_history_survives_restarts_and_repeats_and_belongs_to_one_run(federation):
     federation.issue()
-    own, link = holdings(federation, "north"), DirectLink(federation)
-    spec = ImageSpec(shape=(1, 8, 8))
-    scoring = own.validation(tuple("0123456789"), spec)["scoring"]
-    model = pack(Site(own.config, 10, scoring).trainer.initial_weights)
+    own, link = local_data(federation, "north"), DirectLink(federation)
 
     def report(number, run="a"):
-        brief = Brief(run=run * 32, classes=tuple("0123456789"), spec=spec, number=number)
-        restarted = EdgeServer(own, link)
-        return restarted(RecordDict({"arrays": model, "brief": brief.record()}))["report"]["json"]
+        return EdgeServer(own, link)(first_request(own, number, run)).report
 
     first_time = [report(number) for number in (1, 2, 3)]
     assert [report(2), report(3)] == first_time[1:]
     assert report(3, run="b") != first_time[2]
+
+
+def test_a_site_with_no_data_of_its_own_refuses_a_real_run(federation):
+    federation.issue()
+    own = local_data(federation, "alice")
+    with pytest.raises(InputError, match="would train on digits"):
+        Client(own)(first_request(own, 1, is_rehearsal=False))

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from strategies.accuracy_filter import EdgeStrategy
-from strategies.state import load_state
+from strategies.state import Memory
 from tests.processes import assert_all_end, family
 from tests.rehearsal import NAMES, Rehearsal
 from tests.support import ROOT, context, write_pictures
@@ -114,16 +114,14 @@ def test_kills_of_a_client_an_edge_and_the_server_change_nothing(tmp_path):
 
 MISBEHAVING = """
 import numpy as np
-from fl_app.cli import main
+from fl_app.interface.cli import main
 from fl_app.deploy import roles
-from strategies.arrays import pack, unpack
 
 def misbehave(self, content, honestly=roles.Client.__call__, rounds=iter(range(99))):
     if (reply := honestly(self, content)) is not None:
-        weights = unpack(reply["arrays"])
-        bias = weights["0.bias"]
+        bias = reply.model["0.bias"]
         faults = [bias * np.nan, bias[:1], np.random.rand(2_000_000), bias]
-        reply["arrays"] = pack(weights | {"0.bias": faults[next(rounds)]})
+        reply.model["0.bias"] = faults[next(rounds)]
     return reply
 
 roles.Client.__call__ = misbehave
@@ -178,7 +176,7 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
         assert (south.kept.tolist(), south.reason[2]) == ([1, 0, 1, 1], "no reply")
         assert all(record["updated"] for record in federation.run.rounds())
         [history] = federation.bundle("south").history.glob("*/4.safetensors")
-        load_state(remembered := EdgeStrategy(context()), history.read_bytes())
+        Memory(remembered := EdgeStrategy(context()), history.read_bytes())
         assert [len(scores) >= 3 for scores in remembered.accuracies.values()] == [True, True]
 
 

@@ -1,36 +1,30 @@
 import numpy as np
 import pytest
-from flwr.app import Array, ArrayRecord, Error, MetricRecord, RecordDict
 
-from edge.reply import edge_reply, read_report
+from edge.messages import Reply
+from edge.round import edge_reply
 from strategies import registry
 from strategies.fedavg import FedAvg, WeightedFedAvg
-from tests.support import content, context, play, vector
+from tests.support import context, play, reply, vector
 
 FLOWERS = ["median", "trimmed-mean", "krum", "multikrum", "fedadam", "fedprox", "fedavgm"]
 
 
 def named(name, **options):
-    return registry.create(registry.strategy_class(name), options, context(), senders=3)
-
-
-def raw(array):
-    return RecordDict({"a": ArrayRecord({"w": array}), "m": MetricRecord({"num-examples": 1})})
+    return registry.create(name, options, context())
 
 
 BAD_REPLIES = {
-    "non-finite": lambda: content(vector(np.nan, 0)),
-    "non-finite values": lambda: content({"w": np.array([1e300, 0])}),
-    "wrong shape": lambda: content(vector(1)),
-    "wrong keys": lambda: content({"v": np.float32([1, 2])}),
-    "wrong type": lambda: content({"w": np.array(["a", "b"])}),
-    "impossible example count: -5": lambda: content(vector(9, 9), -5),
-    "impossible example count: 0": lambda: content(vector(9, 9), 0),
-    "impossible example count: nan": lambda: content(vector(9, 9), float("nan")),
-    "impossible example count: [1]": lambda: content(vector(9, 9), [1]),
-    "sent 0 models": RecordDict,
-    "unreadable": lambda: raw(Array("float32", (2,), "numpy.ndarray", b"\x80\x04junk")),
-    "failed: out of memory": lambda: Error(0, "out of memory"),
+    "non-finite": lambda: reply(vector(np.nan, 0)),
+    "non-finite values": lambda: reply({"w": np.array([1e300, 0])}),
+    "wrong shape": lambda: reply(vector(1)),
+    "wrong keys": lambda: reply({"v": np.float32([1, 2])}),
+    "wrong type": lambda: reply({"w": np.array(["a", "b"])}),
+    "impossible example count: -5": lambda: reply(vector(9, 9), -5),
+    "impossible example count: 0": lambda: reply(vector(9, 9), 0),
+    "impossible example count: nan": lambda: reply(vector(9, 9), float("nan")),
+    "impossible example count: None": lambda: Reply(model=vector(9, 9)),
+    "failed: out of memory": lambda: Reply(error="out of memory"),
     "no reply": lambda: None,
 }
 
@@ -38,7 +32,7 @@ BAD_REPLIES = {
 @pytest.mark.parametrize("reason", BAD_REPLIES)
 @pytest.mark.parametrize("name", ["fedavg", "median", "fedprox"])
 def test_a_bad_reply_costs_only_its_sender(name, reason):
-    answers = [content(vector(1, 2)), BAD_REPLIES[reason](), content(vector(3, 4), extra=1.5)]
+    answers = [reply(vector(1, 2)), BAD_REPLIES[reason](), reply(vector(3, 4), extra=1.5)]
     result = play(named(name), vector(0, 0), answers)
     assert result.model["w"] == pytest.approx([2, 3])
     assert [verdict.kept for verdict in result.verdicts.values()] == [True, False, True]
@@ -48,7 +42,7 @@ def test_a_bad_reply_costs_only_its_sender(name, reason):
 @pytest.mark.parametrize("name", ["fedavg", "weighted-fedavg", *FLOWERS])
 def test_the_order_of_replies_does_not_matter(name):
     def result(order):
-        answers = [content(vector(value), 3) for value in (1e8, 1, -1e8, 0.3)]
+        answers = [reply(vector(value), 3) for value in (1e8, 1, -1e8, 0.3)]
         return play(named(name), vector(0), answers, order=order).model["w"].tobytes()
 
     assert result(list) == result(reversed)
@@ -60,48 +54,48 @@ def test_batch_norm_buffers_keep_their_shape_type_and_sign(name):
         return vector(w) | {"running_var": np.float32([variance]), "batches": np.array(batches)}
 
     options = {"fedadam": {"eta": 9.0}, "fedavgm": {"server_learning_rate": 9.0}}.get(name, {})
-    answers = [content(model(n, 0.01, 7), examples=n) for n in (1, 2, 4)]
+    answers = [reply(model(n, 0.01, 7), examples=n) for n in (1, 2, 4)]
     result = play(named(name, **options), model(0, 1, 0), answers).model
     np.testing.assert_array_equal(result["batches"], np.array(7), strict=True)
     assert result["running_var"] == pytest.approx([0.01])
     assert result["w"].dtype == np.float32
 
 
-@pytest.mark.parametrize("answer", [None, content(vector(1), examples=0)])
+@pytest.mark.parametrize("answer", [None, reply(vector(1), examples=0)])
 def test_with_no_usable_reply_there_is_no_model_and_the_edge_abstains(answer):
     result = play(named("fedadam"), vector(0), [answer, answer])
     assert result.model is None
-    above = play(FedAvg(), vector(0), [edge_reply([result]), content(vector(4))])
+    above = play(FedAvg(), vector(0), [edge_reply([result]), reply(vector(4))])
     assert above.model["w"] == [4]
     assert "abstained" in above.verdicts[0].reason
-    assert len(read_report(above.contents[0]).verdicts) == 2
+    assert len(above.reports[0].verdicts) == 2
 
 
 def test_an_aggregate_that_overflows_is_discarded():
-    result = play(named("server-momentum", mu=0, eta=10), vector(0), [content(vector(3e38))])
+    result = play(named("server-momentum", mu=0, eta=10), vector(0), [reply(vector(3e38))])
     assert result.model is None
     assert "non-finite" in result.verdicts[0].reason
 
 
-def test_a_client_cannot_vote_for_many_and_an_edge_not_beyond_its_size():
+def test_a_client_cannot_count_for_many_and_an_edge_not_beyond_its_size():
     answers = [
-        content(vector(0), **{"num-clients": 1}),
-        content(vector(12), 999, **{"num-clients": 50}),
+        reply(vector(0), **{"num-clients": 1}),
+        reply(vector(12), 999, **{"num-clients": 50}),
     ]
     assert play(FedAvg(), vector(0), answers).model["w"] == [6]
     for strategy in (FedAvg(), WeightedFedAvg()):
-        assert play(strategy, vector(0), answers, vote_caps={0: 3, 1: 3}).model["w"] == [9]
+        assert play(strategy, vector(0), answers, edge_sizes={0: 3, 1: 3}).model["w"] == [9]
 
 
 def test_the_strategy_sees_only_the_sample():
     result = play(
-        named("fedprox"), vector(0), [content(vector(n)) for n in range(10)], participation=0.3
+        named("fedprox"), vector(0), [reply(vector(n)) for n in range(10)], participation=0.3
     )
     assert len(result.verdicts) == 3
     assert result.model["w"] == pytest.approx([np.mean(list(result.verdicts))])
 
 
 def test_short_of_the_quorum_nothing_is_aggregated():
-    result = play(FedAvg(), vector(0), [content(vector(1)), None], quorum=2)
+    result = play(FedAvg(), vector(0), [reply(vector(1)), None], quorum=2)
     assert result.model is None
     assert "no quorum" in result.verdicts[0].reason

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fl_app import flower
+from fl_app.launch import flower
 from fl_app.runs.folder import RunFolder
 from tests.processes import HEDGEROW, assert_all_end, family, hedgerow, sets, started, wait_for
 from tests.support import ROOT, SMALL, new_run, run_here, run_until, write_pictures
@@ -109,7 +109,7 @@ def test_a_read_only_folder_is_named_and_stays_whole(tmp_path):
 
 
 def test_windows_is_pointed_to_wsl():
-    script = "import sys; sys.modules['fcntl'] = None; import fl_app.cli"
+    script = "import sys; sys.modules['fcntl'] = None; import fl_app.interface.cli"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert re.fullmatch(r"Hedgerow needs Linux.*WSL.*\n", done.stderr)
 

@@ -110,7 +110,7 @@ def test_a_bad_setting_names_its_key_and_cause(assignments, message):
 
 def test_checking_a_config_imports_nothing_slow():
     script = """if True:
-        import sys, fl_app.cli
+        import sys, fl_app.interface.cli
         from fl_app.config.loading import load_config, presets, read_document
         for name in presets():
             load_config(read_document(name), {})

@@ -7,7 +7,7 @@ from scipy import stats
 
 import hedgerow
 from fl_app.report.labels import label
-from fl_app.report.portraits import dropped_clients
+from fl_app.report.run_figures import dropped_clients
 from fl_app.report.study import Study
 from fl_app.report.tables import latex, markdown
 from fl_app.runs.files import csv_text, read_json, write_json
@@ -79,7 +79,7 @@ def test_own_pictures_from_training_to_prediction_with_names_that_stay_text(simu
 def test_prediction_applies_the_calibration(simulate, tmp_path):
     from PIL import Image
 
-    from fl_app.federation import federate
+    from fl_app.experiment.data import federate
 
     folder = simulate("data.partition=classes")
     test = federate(folder.config).splits.test
@@ -127,9 +127,9 @@ def test_a_setting_that_only_follows_another_is_listed_apart():
 
 def test_a_revoked_client_under_no_edge_is_still_drawn(tmp_path):
     folder = run_here(new_run(tmp_path, "rounds=1"))
-    census = read_json(folder.federation_file)
-    census["clients"][0]["edge"] = None
-    write_json(folder.federation_file, census)
+    manifest = read_json(folder.federation_file)
+    manifest["clients"][0]["edge"] = None
+    write_json(folder.federation_file, manifest)
     [exhibit] = dropped_clients(Study([folder]))
     names = [tick.get_text() for tick in exhibit.figure.axes[0].get_yticklabels()]
     assert names == ["revoked", "edge 0", "edge 1"]

@@ -7,18 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.app import ConfigRecord, RecordDict
 
-from fl_app.components import ATTACKS
 from fl_app.errors import InputError, RunError
-from fl_app.evaluation import auc
-from fl_app.federation import federate
+from fl_app.experiment.builders import ATTACKS
+from fl_app.experiment.data import federate
+from fl_app.experiment.evaluation import auc
 from fl_app.launch.resources import worker_count
 from fl_app.report.study import Run
 from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
 from fl_app.simulation.preflight import preflight
-from fl_app.simulation.worker import Worker, World
-from strategies.arrays import pack
 from strategies.logits import softmax
 from strategies.registry import STRATEGIES
 from tests.support import SMALL, assert_close, configured, new_run, run_here, run_until, weights_of
@@ -269,7 +266,7 @@ def test_the_screen_reports_what_it_set_aside(simulate, tmp_path):
     )
     injected = pd.read_csv(folder.path / "set_aside.csv").injected
     assert injected.sum() > 0.9 * sum(
-        client["outliers"] for client in Run(folder).census["clients"]
+        client["outliers"] for client in Run(folder).manifest["clients"]
     )
     assert injected.mean() > 0.85
 
@@ -301,12 +298,12 @@ def test_auc_is_medmnists(classes):
 def test_figures_agree_with_medmnists_evaluator(simulate, real_data, flag):
     from medmnist import Evaluator
 
-    from fl_app.site import Site
+    from fl_app.experiment.runtime import Runtime
 
     root = real_data("medmnist")
     folder = simulate(f"data.name={flag} data.dir={root} calibrate=false attack=none edge=fedavg")
     splits = (federation := federate(folder.config)).splits
-    trainer = Site(folder.config, len(federation.source.classes), splits.scoring).trainer
+    trainer = Runtime(folder.config, len(federation.source.classes), splits.scoring).trainer
     logits = trainer.logits([weights_of(folder)], trainer.place(splits.test.images))[0]
     official = Evaluator(flag, "test", root=str(root / "medmnist")).evaluate(
         softmax(logits.astype(float))
@@ -331,13 +328,6 @@ def test_preflight_refuses_and_remarks(monkeypatch):
 
 def test_a_worker_needs_no_file_of_the_launchers(tmp_path):
     (file := tmp_path / "own.py").write_text("from strategies.fedavg import FedAvg as Mine\n")
-    federation = federate(config := configured(SMALL, f"edge={file}:Mine"))
-    world = World(config, federation.layout, 10, federation.splits.scoring, list(federation.shares))
-    sent = world.to_bytes()
-    file.unlink()
-    worker = Worker(World.from_bytes(sent))
-    brief = ConfigRecord({"round": 1, "edge": 0, "state": b""})
-    reply = worker.work(
-        RecordDict({"arrays": pack(worker.site.trainer.initial_weights), "task": brief})
-    )
-    assert reply["metrics"]["num-clients"] == 4
+    folder = new_run(tmp_path, f"edge={file}:Mine")
+    folder = run_here(folder, lambda number: file.unlink(missing_ok=True))
+    assert folder.summary()["honest_kept"] == 1

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +9,7 @@ from strategies import registry
 from strategies.accuracy_filter import EdgeStrategy, filter_by_accuracy
 from strategies.fedavg import FedAvg, WeightedFedAvg
 from strategies.server_momentum import ServerMomentum
-from tests.support import content, context, play, updates, vector
+from tests.support import context, play, reply, updates, vector
 
 THREE = updates(vector(0), vector(3), vector(12), examples=[1, 1, 2])
 
@@ -27,8 +26,8 @@ def test_weighted_fedavg_follows_example_counts():
 
 @given(st.lists(st.tuples(st.floats(-9, 9, width=32), st.integers(1, 999)), min_size=1, max_size=8))
 def test_weighted_fedavg_equals_flowers_fedavg(replies):
-    answers = [content(vector(value, 1), examples) for value, examples in replies]
-    flowers = registry.create(FlowerFedAvg, {}, context(), senders=len(answers))
+    answers = [reply(vector(value, 1), examples) for value, examples in replies]
+    flowers = registry.create("flwr.serverapp.strategy:FedAvg", {}, context())
     ours, theirs = (play(s, vector(0, 0), answers).model for s in (WeightedFedAvg(), flowers))
     np.testing.assert_allclose(ours["w"], theirs["w"], atol=1e-5)
 

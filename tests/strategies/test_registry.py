@@ -4,16 +4,16 @@ from collections import defaultdict, deque
 import numpy as np
 import pytest
 import torch
-from flwr.app import ArrayRecord, Message
+from flwr.app import Array, ArrayRecord, Error, RecordDict
 from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
 
-from edge.grid import LogicalGrid
 from strategies import registry
 from strategies.arrays import pack, unpack
 from strategies.fedavg import FedAvg, WeightedFedAvg
 from strategies.plugins import PluginError
-from strategies.state import StateError, load_state, save_state
-from tests.support import content, context, play, vector
+from strategies.server_momentum import ServerMomentum
+from strategies.state import Memory, StateError
+from tests.support import InProcessGrid, content, context, play, reply, vector
 
 
 @pytest.mark.parametrize("name", ["fedavg", "FedAvg", "strategies.fedavg:FedAvg"])
@@ -49,15 +49,15 @@ def test_an_error_in_a_file_shows_its_line(tmp_path):
 )
 def test_a_rebuilt_strategy_carries_on_bit_for_bit(name, options):
     def new():
-        return registry.create(registry.strategy_class(name), options, context(), senders=1)
+        return registry.create(name, options, context())
 
     def step(strategy, model, number):
-        return play(strategy, model, [content(vector(number * 3, -number))], number=number).model
+        return play(strategy, model, [reply(vector(number * 3, -number))], number=number).model
 
     whole = new()
     model = step(whole, step(whole, vector(0, 0), 1), 2)
     rebuilt = new()
-    load_state(rebuilt, save_state(whole))
+    Memory(rebuilt, Memory(whole).save())
     expected = step(whole, model, 3)["w"]
     assert step(rebuilt, model, 3)["w"].tobytes() == expected.tobytes()
     assert step(new(), model, 3)["w"].tobytes() != expected.tobytes()
@@ -67,7 +67,7 @@ def test_everyday_attributes_survive():
     old, new = FlowerFedAvg(), FlowerFedAvg()
     old.history = defaultdict(list, {3: [deque([np.float32(1)], 2), {(1, 2)}]})
     old.rng, old.tensor = np.random.default_rng(1), torch.arange(3)
-    load_state(new, save_state(old))
+    Memory(new, Memory(old).save())
     assert new.history == old.history
     assert (new.history[9], new.history[3][0].maxlen) == ([], 2)
     assert new.rng.random() == old.rng.random()
@@ -77,20 +77,34 @@ def test_everyday_attributes_survive():
 @pytest.mark.parametrize("value", [threading.Lock(), torch.nn.Linear(1, 1), np.array([None])])
 def test_state_that_cannot_be_kept_is_refused_not_reset(value):
     strategy = FedAvg()
-    strategy.memory = value
+    memory, strategy.memory = Memory(strategy), value
     with pytest.raises(StateError, match=r"FedAvg.memory .* state_dict"):
-        save_state(strategy)
+        memory.save()
 
 
-def test_ours_run_under_flowers_own_loop_and_skip_a_bad_reply():
-    def deliver(messages):
-        for message in messages:
-            step = [1, 3, np.nan][message.metadata.dst_node_id]
-            yield Message(
-                content({"w": unpack(message.content["arrays"])["w"] + step}), reply_to=message
-            )
+def test_options_come_from_the_config_unless_the_strategy_changed_them():
+    memory = Memory(old := ServerMomentum(mu=0.1, eta=2))
+    old.eta /= 2
+    Memory(new := ServerMomentum(mu=0.5, eta=2), memory.save())
+    assert (new.mu, new.eta) == (0.5, 1)
 
-    result = FedAvg().start(LogicalGrid(range(3), deliver), pack(vector(0)), num_rounds=3)
+
+def unreadable():
+    bad = content(vector(0))
+    bad["arrays"]["w"] = Array("float32", (1,), "numpy.ndarray", b"\x80\x04junk")
+    return bad
+
+
+@pytest.mark.parametrize(
+    "bad", [lambda: content(vector(np.nan)), unreadable, RecordDict, lambda: Error(0, "lost")]
+)
+def test_ours_run_under_flowers_own_loop_and_skip_a_bad_reply(bad):
+    def answer(message):
+        if (node := message.metadata.dst_node_id) == 2:
+            return bad()
+        return content({"w": unpack(message.content["arrays"])["w"] + [1, 3][node]})
+
+    result = FedAvg().start(InProcessGrid(range(3), answer), pack(vector(0)), num_rounds=3)
     assert unpack(result.arrays)["w"] == pytest.approx([6])
 
 

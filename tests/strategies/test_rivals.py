@@ -6,15 +6,15 @@ from strategies.centred_clipping import CentredClipping
 from strategies.fedgreed import FedGreed
 from strategies.fltrust import FLTrust
 from strategies.logits import calibration_bias, softmax
-from tests.support import content, context, play, updates, vector
+from tests.support import context, play, reply, updates, vector
 
 POINTS = np.random.default_rng(0).exponential(size=(9, 5)).astype(np.float32)
 
 
 def aggregate(name, options=None, attackers=None):
-    kind = registry.strategy_class(name)
-    strategy = registry.create(kind, options or {}, context(), senders=9, attackers=attackers)
-    return play(strategy, vector(*[0] * 5), [content({"w": point}) for point in POINTS])
+    told = attackers and frozenset(range(attackers))
+    strategy = registry.create(name, options or {}, context(), told)
+    return play(strategy, vector(*[0] * 5), [reply({"w": point}) for point in POINTS])
 
 
 @pytest.mark.parametrize(

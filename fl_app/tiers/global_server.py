@@ -1,32 +1,40 @@
-"""The global server's rounds, from the checkpoint to the last. Only the Grid differs by mode."""
+"""The global server's rounds, from the checkpoint to the last. Only its nodes differ by mode."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
-from flwr.serverapp import Grid
-
+from clients.training.devices import device_name
+from edge.messages import Reply, RoundRequest
 from fl_app.errors import RunError
-from fl_app.judge import Judge, Turn
+from fl_app.experiment.runtime import use_threads
 from fl_app.launch.resources import thread_count
 from fl_app.runs.diagnosis import has_changed, patience
 from fl_app.runs.folder import Checkpoint
 from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
-from fl_app.site import use_threads
+from fl_app.tiers.tier import Tier
 from strategies.arrays import Weights, flatten, same_shapes
 from strategies.vectors import norms
 
-GridFor = Callable[[Turn, dict[str, bytes]], Grid]
-"""Gives a round's Grid, which may keep states of its own in the checkpoint's dictionary."""
+
+class Nodes(Protocol):
+    """The edges or clients under the global server."""
+
+    devices: set[str]
+
+    @property
+    def ids(self) -> list[int]: ...
+
+    def send(self, requests: Sequence[RoundRequest], states: dict[str, bytes]) -> dict[int, Reply]:
+        """Simulated nodes keep what they remember in `states`, which the checkpoint holds."""
 
 
-def run_rounds(
-    judge: Judge, recorder: Recorder, grid_for: GridFor, device: Callable[[], str]
-) -> None:
-    folder, config = recorder.folder, judge.site.config
-    initial = judge.site.trainer.initial_weights
+def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
+    folder, runtime, config = recorder.folder, tier.runtime, tier.runtime.config
+    initial = runtime.trainer.initial_weights
     checkpoint = folder.rewind() or Checkpoint(0, initial, {})
     if not same_shapes(checkpoint.model, initial):
         raise RunError("the checkpoint does not fit the model, whose code must have changed")
@@ -35,28 +43,26 @@ def run_rounds(
     has_moved = any(map(has_changed, folder.rounds()))
 
     # Each round is measured and saved while the next is under way.
-    with ThreadPoolExecutor(1, initializer=use_threads, initargs=(thread_count(config),)) as scribe:
+    with ThreadPoolExecutor(1, initializer=use_threads, initargs=(thread_count(config),)) as saver:
         saving: Future[Any] | None = None
         began = time.perf_counter()
         for number in range(checkpoint.round + 1, config.rounds + 1):
             if not has_moved and number > patience(config):
                 break
-            turn = Turn(number, number)
-            grid = grid_for(turn, states)
-            result, states["server"] = judge.play(
-                grid, turn, model, states.get("server", b""), None
-            )
-            facts, judged = recorder.account(result)
-            facts["change"] = _change(model, result.model or model, judge.site.trainer.parameters)
-            facts |= {"device": device(), "threads": thread_count(config)}
+            offer = RoundRequest(round=number, step=number, nodes=nodes.ids, model=model)
+            send = partial(nodes.send, states=states)
+            result, states["server"] = tier.run_round(offer, send, states.get("server", b""))
+            facts, decisions = recorder.account(result)
+            facts["change"] = _change(model, result.model or model, runtime.trainer.parameters)
+            facts["device"] = ", ".join(sorted(nodes.devices)) or device_name(runtime.device)
+            facts["threads"] = thread_count(config)
             model, has_moved = result.model or model, has_moved or has_changed(facts)
-            del result, grid
             if saving:
                 saving.result()
             facts["seconds"] = (now := time.perf_counter()) - began
             began = now
-            saving = scribe.submit(
-                recorder.record, Checkpoint(number, model, dict(states)), facts, judged
+            saving = saver.submit(
+                recorder.record, Checkpoint(number, model, dict(states)), facts, decisions
             )
         if saving:
             saving.result()

@@ -3,16 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from edge.gate import Gate, Traffic
-from edge.grid import FINAL, failure
-from edge.parcel import decoded, encoded, unwrapped, wrapped
-from edge.relay import NotReadyError
+from edge.messages import Envelope, Reply, RoundRequest
+from edge.transport.codec import decode, encode, unwrapped, wrapped
+from edge.transport.proxy import Proxy, Traffic
+from edge.transport.relay import NotReadyError
 
 log = logging.getLogger("hedgerow")
 
@@ -32,32 +33,34 @@ class Member:
 class _Round:
     """Replies land here. One that comes after its round has closed lands where nobody looks."""
 
-    replies: dict[int, Message] = field(default_factory=dict)
+    replies: dict[int, Reply] = field(default_factory=dict)
     states: dict[int, str] = field(default_factory=dict)
     closed: threading.Event = field(default_factory=threading.Event)
 
 
-class Link:
+class RemoteNodes:
     def __init__(
-        self, grid: Grid, gate: Gate, members: Mapping[int, Member], deadline: float, quorum: int
+        self, grid: Grid, proxy: Proxy, members: Mapping[int, Member], deadline: float, quorum: int
     ) -> None:
-        self.grid, self.gate, self.members = grid, gate, members
+        self.grid, self.proxy, self.members = grid, proxy, members
         self.deadline, self.quorum = deadline, quorum
         self._absent: dict[int, int] = {}
         """Members not connected when their last round ended, and their arrivals by then."""
         self._pause = max(0.2, 0.03 * len(members))
 
     def ask(
-        self, instructions: list[Message], brief: ConfigRecord, *, insist: bool
-    ) -> list[Message]:
+        self, requests: Sequence[RoundRequest], heading: Envelope, *, insist: bool
+    ) -> dict[int, Reply]:
         """Wait for all until the deadline. Short of a quorum then, `insist` waits on."""
         current, began = _Round(), time.monotonic()
-        asked = {message.metadata.dst_node_id: message for message in instructions}
-        for member, instruction in asked.items():
-            # A thread each, because Flower blocks on a reply whose sender died while uploading.
-            threading.Thread(
-                target=self._pursue, args=(member, instruction, brief, current), daemon=True
-            ).start()
+        asked = {member for request in requests for member in request.nodes}
+        for request in requests:
+            # A node need not learn who else is asked.
+            body = encode(replace(heading, requests=[replace(request, nodes=[])]))
+            for member in request.nodes:
+                # A thread each, because Flower blocks on a reply whose sender died while uploading.
+                pursuit = partial(self._pursue, member, body, current)
+                threading.Thread(target=pursuit, daemon=True).start()
         quorum, reminded = min(self.quorum, len(asked)), began
         while waiting := self._waiting(asked, current):
             enough, now = len(current.replies) >= quorum, time.monotonic()
@@ -79,17 +82,15 @@ class Link:
             raise NotReadyError(
                 f"{len(replies)} of its clients answered, and its quorum is {quorum}"
             )
-        return list(replies.values())
+        return replies
 
-    def _waiting(self, asked: Mapping[int, Message], current: _Round) -> list[int]:
-        for member in asked.keys() - current.replies.keys():
+    def _waiting(self, asked: set[int], current: _Round) -> list[int]:
+        for member in asked - current.replies.keys():
             if self._is_over_cap(member, current):
-                current.replies[member] = self._oversized(asked[member])
-        return [member for member in asked if member not in current.replies]
+                current.replies[member] = self._oversized()
+        return sorted(asked - current.replies.keys())
 
-    def _pursue(
-        self, member: int, instruction: Message, brief: ConfigRecord, current: _Round
-    ) -> None:
+    def _pursue(self, member: int, body: bytes, current: _Round) -> None:
         """Ask one member, again after a mishap or restart, until it answers or the round ends."""
         node = self.members[member].node
         while not current.closed.is_set() and member not in current.replies:
@@ -100,30 +101,24 @@ class Link:
                     continue
                 self._traffic(member).uploaded = 0
                 current.states[member] = _WORKING
-                reply = self._send(
-                    RecordDict({**instruction.content, "brief": brief}), node, current
-                )
-            except Exception as error:  # what a node sends can trip Flower's decoding in any way
-                reply = failure(instruction, f"unreadable reply ({type(error).__name__})")
-            if reply is None:
-                continue
-            if self._is_over_cap(member, current):
-                current.replies[member] = self._oversized(instruction)
-            elif reply.has_content():
-                current.replies[member] = Message(reply.content, reply_to=instruction)
-            elif reply.error.code == FINAL:
-                current.replies[member] = failure(instruction, str(reply.error.reason))
-            else:
-                current.states[member] = " ".join(str(reply.error.reason).split())[:200]
-                current.closed.wait(_RETRY_SECONDS)
+                answer = self._send(body, node, current)
+                if answer and self._is_over_cap(member, current):
+                    current.replies[member] = self._oversized()
+                elif answer and answer.has_content():
+                    [reply] = decode(Envelope, unwrapped(answer.content)).replies.values()
+                    current.replies[member] = reply
+                elif answer:
+                    current.states[member] = " ".join(str(answer.error.reason).split())[:200]
+                    current.closed.wait(_RETRY_SECONDS)
+            except Exception as error:  # what a node sends can trip the decoding in any way
+                current.replies[member] = Reply(error=f"unreadable reply ({type(error).__name__})")
 
-    def _send(self, content: RecordDict, node: int, current: _Round) -> Message | None:
+    def _send(self, body: bytes, node: int, current: _Round) -> Message | None:
         """None if the node has restarted, and so has lost the message."""
-        traffic = self.gate.traffic[node]
+        traffic = self.proxy.traffic[node]
         arrivals = traffic.arrivals
-        message = Message(wrapped(encoded(content)), node, MessageType.TRAIN, ttl=self.deadline)
+        message = Message(wrapped(body), node, MessageType.TRAIN, ttl=self.deadline)
         ids = list(self.grid.push_messages([message]))
-        del message  # a copy of the model for each node, which the SuperLink now has
         if not (ids and all(ids)):
             current.closed.wait(_RETRY_SECONDS)
             return None
@@ -135,22 +130,18 @@ class Link:
             if traffic.is_uploading:  # Flower would back off for seconds over a missing piece
                 continue
             for reply in self.grid.pull_messages(ids):
-                if reply.has_content():
-                    reply.content = decoded(unwrapped(reply.content))
                 return reply
         return None
 
     def _traffic(self, member: int) -> Traffic:
-        return self.gate.traffic[self.members[member].node]
+        return self.proxy.traffic[self.members[member].node]
 
     def _is_over_cap(self, member: int, current: _Round) -> bool:
         is_asked = current.states.get(member) == _WORKING
-        return is_asked and self._traffic(member).uploaded > self.gate.cap
+        return is_asked and self._traffic(member).uploaded > self.proxy.cap
 
-    def _oversized(self, instruction: Message) -> Message:
-        return failure(
-            instruction, f"its reply is larger than the cap of {self.gate.cap / 1e6:g} MB"
-        )
+    def _oversized(self) -> Reply:
+        return Reply(error=f"its reply is larger than the cap of {self.proxy.cap / 1e6:g} MB")
 
     def _is_gone(self, member: int) -> bool:
         """A member that has left costs one deadline, and not one in every round."""

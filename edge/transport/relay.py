@@ -10,13 +10,13 @@ from collections.abc import Callable
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from edge.grid import FINAL
-from edge.parcel import decoded, encoded, unwrapped, wrapped
+from edge.messages import Envelope, Reply
+from edge.transport.codec import decode, encode, unwrapped, wrapped
 
-_CONTENT, _FINAL_ERROR, _MISHAP = b"C", b"F", b"M"
+_REPLY, _MISHAP = b"R", b"M"
 _CONNECT_SECONDS = 120
 
 app = ClientApp()
@@ -36,13 +36,11 @@ def relay(message: Message, context: Context) -> Message:
     with Client(address, "AF_UNIX") as connection:
         connection.send_bytes(unwrapped(message.content))
         kind, body = connection.recv_bytes(), connection.recv_bytes()
-    if kind == _CONTENT:
-        return Message(wrapped(body), reply_to=message)
-    return Message(Error(FINAL if kind == _FINAL_ERROR else 0, body.decode()), reply_to=message)
+    return Message(wrapped(body) if kind == _REPLY else Error(0, body.decode()), reply_to=message)
 
 
-def serve(address: Path, handle: Callable[[RecordDict], RecordDict | str | None]) -> None:
-    """Answer relays with content, or with why there is none, until `handle` returns None.
+def serve(address: Path, handle: Callable[[Envelope], Reply | None]) -> None:
+    """Answer relays until `handle` returns None.
 
     The socket's folder must be its owner's alone.
     """
@@ -53,19 +51,16 @@ def serve(address: Path, handle: Callable[[RecordDict], RecordDict | str | None]
         while going_on:
             with listener.accept() as connection:
                 try:
-                    instruction = decoded(connection.recv_bytes())
+                    task = decode(Envelope, connection.recv_bytes())
                 except (EOFError, ConnectionError):  # the relay was killed
                     continue
                 try:
-                    answer = handle(instruction)
+                    answer = handle(task)
                 except NotReadyError as error:
                     kind, body = _MISHAP, str(error).encode()
                 else:
                     going_on = answer is not None
-                    if isinstance(answer, str):
-                        kind, body = _FINAL_ERROR, answer.encode()
-                    else:
-                        kind, body = _CONTENT, encoded(answer or RecordDict())
+                    kind, body = _REPLY, encode(Envelope(replies={0: answer or Reply()}))
                 with contextlib.suppress(ConnectionError):
                     connection.send_bytes(kind)
                     connection.send_bytes(body)

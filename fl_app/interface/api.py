@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from fl_app import commands
 from fl_app.config.loading import Source
 from fl_app.errors import InputError
-from fl_app.progress import terminal
+from fl_app.interface import commands
+from fl_app.interface.progress import terminal
 from fl_app.report.page import write_report
 from fl_app.report.study import Run, Study, find_runs
 from fl_app.runs.folder import RunFolder

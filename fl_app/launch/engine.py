@@ -5,10 +5,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fl_app import flower
+from fl_app.interface.progress import Watcher
+from fl_app.launch import flower
 from fl_app.launch.cluster import Cluster
 from fl_app.launch.resources import Needs, federation_config
-from fl_app.progress import Watcher
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.summary import conclude

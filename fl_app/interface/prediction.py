@@ -13,7 +13,7 @@ from clients.data.names import printable
 from fl_app.errors import InputError, blaming
 from fl_app.runs.folder import RunFolder, read_tensors
 from fl_app.runs.migration import input_spec
-from fl_app.simulation.preflight import try_site
+from fl_app.simulation.preflight import try_runtime
 from strategies.arrays import same_shapes
 from strategies.logits import softmax
 
@@ -31,7 +31,7 @@ def predict(
     with blaming():
         images = np.stack([read_image(path, spec) for path in paths])
     config = run.config.model_copy(update={"device": "cpu"})
-    trainer = try_site(config, len(classes), Examples(images, np.zeros(len(paths), int))).trainer
+    trainer = try_runtime(config, len(classes), Examples(images, np.zeros(len(paths), int))).trainer
     if not same_shapes(weights, trainer.initial_weights):
         raise InputError(f"{run.model_file} does not fit the model, whose code must have changed")
     chances = softmax(trainer.logits([weights], trainer.place(images))[0] + np.array(notes["bias"]))

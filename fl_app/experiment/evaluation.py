@@ -6,9 +6,9 @@ import numpy as np
 
 from clients.data.examples import Examples, Indices
 from clients.data.splits import Splits
-from fl_app.components import build_attack
 from fl_app.config.schema import Config
-from fl_app.site import Site
+from fl_app.experiment.builders import build_attack
+from fl_app.experiment.runtime import Runtime
 from strategies.arrays import Vector, Weights
 from strategies.logits import calibration_bias, cross_entropy, softmax
 
@@ -16,7 +16,7 @@ from strategies.logits import calibration_bias, cross_entropy, softmax
 class Evaluator:
     def __init__(self, config: Config, classes: int, splits: Splits) -> None:
         self.calibrates, self.classes = config.calibrate, classes
-        self.trainer = Site(config, classes, splits.scoring).trainer
+        self.trainer = Runtime(config, classes, splits.scoring).trainer
         self.sets: dict[str, Examples] = {"test": splits.test, "tuning": splits.tuning}
         if config.calibrate:
             self.sets["scoring"] = splits.scoring

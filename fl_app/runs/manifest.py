@@ -10,9 +10,9 @@ from clients.data.examples import DataSet
 from clients.data.names import listed
 from clients.data.splits import Splits
 from fl_app.errors import InputError, blaming
+from fl_app.experiment.data import Federation
 from fl_app.experiment.overview import Overview
-from fl_app.federation import Federation
-from fl_app.layout import Layout
+from fl_app.experiment.topology import Layout
 from fl_app.runs.files import csv_text, read_json, write_atomically, write_json
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.identity import code_of, settings_of
@@ -22,19 +22,19 @@ Flags = Sequence[NDArray[np.bool_]]
 """For each client, which of its images the screen set aside."""
 
 
-def write_census(
+def write_manifest(
     folder: RunFolder,
     source: DataSet,
     splits: Splits,
     layout: Layout,
-    holdings: Sequence[dict[str, Any]],
+    clients: Sequence[dict[str, Any]],
     overview: Overview,
     outliers: DataSet | None = None,
 ) -> None:
     refuse_other_experiment(folder)
     refuse_other_data(folder, source, outliers)
     edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
-    census = {
+    manifest = {
         "overview": overview.facts,
         "remarks": overview.remarks,
         "classes": list(source.classes),
@@ -44,11 +44,11 @@ def write_census(
         "settings": settings_of(folder.config),
         "code": code_of(folder.config),
         "clients": [
-            {"edge": edge_of.get(client), "malicious": client in layout.attackers} | holding
-            for client, holding in enumerate(holdings)
+            {"edge": edge_of.get(client), "malicious": client in layout.attackers} | facts
+            for client, facts in enumerate(clients)
         ],
     }
-    write_json(folder.federation_file, census)
+    write_json(folder.federation_file, manifest)
 
 
 def edited_settings(folder: RunFolder) -> list[str]:
@@ -92,18 +92,18 @@ def _begun_with(folder: RunFolder) -> dict[str, Any]:
     return read_json(folder.federation_file) if folder.completed_rounds() else {}
 
 
-def holdings_of(federation: Federation, set_aside: Flags | None) -> list[dict[str, Any]]:
-    holdings = []
+def client_facts(federation: Federation, set_aside: Flags | None) -> list[dict[str, Any]]:
+    clients = []
     for client, (share, rows) in enumerate(zip(federation.shares, federation.rows, strict=True)):
         counts = np.bincount(share.labels[: len(rows)], minlength=len(federation.source.classes))
-        holding: dict[str, Any] = {"classes": counts.tolist(), "outliers": len(share) - len(rows)}
+        facts: dict[str, Any] = {"classes": counts.tolist(), "outliers": len(share) - len(rows)}
         if federation.source.clients:
-            holding["name"] = federation.source.clients[client]
+            facts["name"] = federation.source.clients[client]
         if set_aside:
-            holding["clean_set_aside"] = int(set_aside[client][: len(rows)].sum())
-            holding["outliers_set_aside"] = int(set_aside[client][len(rows) :].sum())
-        holdings.append(holding)
-    return holdings
+            facts["clean_set_aside"] = int(set_aside[client][: len(rows)].sum())
+            facts["outliers_set_aside"] = int(set_aside[client][len(rows) :].sum())
+        clients.append(facts)
+    return clients
 
 
 def write_set_aside(folder: RunFolder, federation: Federation, set_aside: Flags) -> None:

@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from clients.data import DATA_SETS, medical
-from fl_app import commands
-from fl_app.components import ATTACKS, MODELS, PARTITIONS, data_set_names
 from fl_app.config.loading import presets
 from fl_app.config.overrides import parse_assignments
 from fl_app.errors import InputError, RunError
-from fl_app.progress import terminal
+from fl_app.experiment.builders import ATTACKS, MODELS, PARTITIONS, data_set_names
+from fl_app.interface import commands
+from fl_app.interface.progress import terminal
 from fl_app.runs.files import csv_text
 from strategies.registry import STRATEGIES
 
@@ -74,7 +74,7 @@ def report(
     out: Annotated[Path | None, typer.Option(help="The page to write.")] = None,
 ) -> None:
     """Compare runs on one self-contained page."""
-    from fl_app import api
+    from fl_app.interface import api
 
     api.report(*folders, out=out, quiet=False)
 
@@ -82,7 +82,7 @@ def report(
 @app.command()
 def predict(folder: Path, files: list[Path]) -> None:
     """Classify images with a run's model. Prints CSV."""
-    from fl_app.prediction import predict
+    from fl_app.interface.prediction import predict
 
     table = predict(folder, files)
     rows = zip(table["file"], table["class"], table["probability"].round(4), strict=True)

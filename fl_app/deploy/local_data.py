@@ -11,18 +11,22 @@ from clients.data.images import ImageSpec
 from clients.data.names import listed, position_of
 from clients.data.splits import Splits, divide_validation, stratified_order
 from clients.seeds import derive
-from fl_app.components import read_data, read_options
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.errors import InputError, blaming
-from fl_app.federation import federate, spec_for, split_data
+from fl_app.experiment.builders import read_data, read_options
+from fl_app.experiment.data import federate, spec_for, split_data
 
 
 @dataclass(frozen=True)
-class Holdings:
+class LocalData:
     bundle: Bundle
     participant: Participant
     config: Config
+
+    @property
+    def needs_examples(self) -> bool:
+        return self.participant.role != "edge" or self.config.data.validation > 0
 
     def own(self, kind: str, spec: ImageSpec | None = None) -> DataSet | None:
         """The files that the bundle names. A relative path starts at the bundle."""

@@ -1,6 +1,6 @@
 """The one door to a SuperLink, which itself listens on loopback alone.
 
-Flower's Control API has no authentication and shares the Fleet API's port. The gate ends TLS, and
+Flower's Control API has no authentication and shares the Fleet API's port. This proxy ends TLS, and
 makes a request of its own for each Fleet call that a known node may make. All else is refused.
 """
 
@@ -16,10 +16,11 @@ from pathlib import Path
 
 import httpx
 import uvicorn
-from flwr.proto.fleet_pb2 import DeactivateNodeRequest, PushMessagesResponse
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
+
+from strategies.flower_private import deactivation, pieces_owed
 
 _NODE_CALLS = ("activate-node", "deactivate-node", "send-node-heartbeat", "get-run", "get-fab")
 _PULLS = ("pull-messages", "pull-object", "confirm-message-received")
@@ -57,12 +58,12 @@ class Traffic:
             case "pull-messages":
                 self.collected = min(self.collected + 1, self.mailed)
             case "push-messages":
-                self.pieces_owed = len(PushMessagesResponse.FromString(answer).objects_to_push)
+                self.pieces_owed = pieces_owed(answer)
             case "push-object":
                 self.pieces_owed -= 1
 
 
-class Gate:
+class Proxy:
     def __init__(self, port: int, authority: Path, nodes: Mapping[bytes, int], cap: int) -> None:
         """`nodes` maps each public key to its node id. `cap` is the bytes allowed for a reply."""
         self.nodes = {base64.b64encode(key).decode(): node for key, node in nodes.items()}
@@ -117,9 +118,7 @@ class Gate:
         headers = {k: v for k, v in request.headers.items() if k not in _NOT_PASSED_ON}
         if call == "activate-node":
             # Flower would take a killed node for online, and lock it out for a minute.
-            await self._post(
-                "deactivate-node", DeactivateNodeRequest(node_id=node).SerializeToString(), headers
-            )
+            await self._post("deactivate-node", deactivation(node), headers)
         if call == "pull-messages":
             await _hold(request, traffic)
         answer = await self._post(call, bytes(body), headers)

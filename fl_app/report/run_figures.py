@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from clients.quantum.circuit import Circuit
+from edge.round import NO_REPLY
 from fl_app.report.study import Run, Study
 from fl_app.report.style import ATTACKER, DROPPED, INK, KEPT, WIDTH, Exhibit, wrapped
 
@@ -34,7 +35,7 @@ def dropped_clients(study: Study) -> Iterator[Exhibit]:
     for axes, cell in zip(figure.subplots(1, len(cells), squeeze=False)[0], cells, strict=True):
         run, seats = cell.first, _seating(cell.first)
         rows = run.decisions.dropna(subset=["client"]).astype({"kept": float})
-        rows = rows[rows["reason"].fillna("") != "no reply"]
+        rows = rows[rows["reason"].fillna("") != NO_REPLY]
         kept = rows.groupby(["client", "round"])["kept"].min().unstack()
         kept = kept.reindex(index=seats, columns=run.rounds["round"])
         extent = (0.5, len(run.rounds) + 0.5, len(seats) - 0.5, -0.5)
@@ -66,7 +67,7 @@ def dropped_clients(study: Study) -> Iterator[Exhibit]:
 
 def client_classes(study: Study) -> Iterator[Exhibit]:
     run = study.headline.first
-    seats, clients, classes = _seating(run), run.census["clients"], run.census["classes"]
+    seats, clients, classes = _seating(run), run.manifest["clients"], run.manifest["classes"]
     if "classes" not in clients[0]:  # deployed clients keep this to themselves
         return
     figure = Figure((WIDTH, 1.4 + min(5.0, 0.07 * len(seats) + 0.6)))
@@ -106,7 +107,7 @@ def circuit_diagram(study: Study) -> Iterator[Exhibit]:
 
 def _seating(run: Run) -> list[int]:
     """Clients by edge, and within an edge the attackers last."""
-    clients: list[dict[str, Any]] = run.census["clients"]
+    clients: list[dict[str, Any]] = run.manifest["clients"]
     order = sorted(range(len(clients)), key=lambda c: _edge_of(clients[c]))[:_MOST_CLIENTS]
     return sorted(order, key=lambda c: (_edge_of(clients[c]), clients[c]["malicious"]))
 
@@ -116,11 +117,11 @@ def _edge_of(client: dict[str, Any]) -> int:
 
 
 def _sample_note(run: Run) -> str:
-    return f" (the first {_MOST_CLIENTS})" if len(run.census["clients"]) > _MOST_CLIENTS else ""
+    return f" (the first {_MOST_CLIENTS})" if len(run.manifest["clients"]) > _MOST_CLIENTS else ""
 
 
 def _mark_clients(axes: Axes, run: Run, seats: list[int]) -> None:
-    clients = [run.census["clients"][client] for client in seats]
+    clients = [run.manifest["clients"][client] for client in seats]
     attackers = [row for row, client in enumerate(clients) if client["malicious"]]
     margin = axes.get_yaxis_transform()
     axes.plot(

@@ -14,8 +14,8 @@ from typing import Any
 
 import tomli_w
 
-from fl_app import guardian
 from fl_app.errors import RunError
+from fl_app.launch import guardian
 
 _START_SECONDS = 120
 

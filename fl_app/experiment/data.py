@@ -10,10 +10,10 @@ from clients.data.images import ImageSpec, refuse_if_too_large
 from clients.data.outliers import add_outliers
 from clients.data.splits import Splits, split
 from clients.seeds import derive
-from fl_app.components import partition, read_outliers, read_source
 from fl_app.config.schema import Config
 from fl_app.errors import blaming
-from fl_app.layout import Layout, lay_out, share_of
+from fl_app.experiment.builders import partition, read_outliers, read_source
+from fl_app.experiment.topology import Layout, lay_out, share_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,18 +9,18 @@ from typing import Any
 from rich.console import Console
 
 from clients.memory import is_out_of_memory
-from fl_app.components import fresh_data, read_outliers, read_source
 from fl_app.config.checks import check
 from fl_app.config.loading import Source, load_config, load_sweep, read_document
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError, explanation
+from fl_app.experiment.builders import fresh_data, read_outliers, read_source
 from fl_app.experiment.overview import combined
+from fl_app.interface.progress import Watcher
 from fl_app.launch.cluster import find_cluster
-from fl_app.progress import Watcher
-from fl_app.runs.census import refuse_other_data, refuse_other_experiment
 from fl_app.runs.files import make_writable_folder, read_json, write_json
 from fl_app.runs.folder import FORMAT, SWEEP_FILE, RunFolder, fresh_path, lock, refuse_if_used
 from fl_app.runs.identity import run_name
+from fl_app.runs.manifest import refuse_other_data, refuse_other_experiment
 
 # PyTorch and Matplotlib are imported late below, so that a bad config is refused at once.
 
@@ -70,7 +70,7 @@ def resume(path: Path, ray_address: str | None, console: Console) -> RunFolder:
 def _complete(
     config: Config, target: Path | RunFolder, ray_address: str | None, console: Console
 ) -> RunFolder:
-    from fl_app.simulation.launch import launch
+    from fl_app.launch.engine import launch
     from fl_app.simulation.preflight import preflight
 
     cluster = find_cluster(ray_address)
@@ -108,7 +108,7 @@ def sweep(
     if not manifest.exists():
         refuse_if_used(home)
 
-    from fl_app.simulation.launch import launch
+    from fl_app.launch.engine import launch
     from fl_app.simulation.preflight import preflight
 
     cluster = find_cluster(ray_address)

@@ -1,0 +1,66 @@
+"""What travels between the tiers, in simulation and in deployment alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt
+
+from strategies.arrays import Weights
+from strategies.base import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundRequest:
+    """One model and its settings, for these clients or edges."""
+
+    kind: Literal["train", "stop"] = "train"
+    round: int = 0
+    step: int = 0
+    """The count of edge rounds so far, which is `round` unless `edge_rounds` is above 1."""
+    nodes: list[int]
+    model: Weights = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Flower's ConfigRecord, as the strategies above have filled it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeReport:
+    """What happened below an edge in one global round."""
+
+    verdicts: list[tuple[int, Verdict]] = field(default_factory=list)
+    usable: NonNegativeInt = 0
+    bytes_down: NonNegativeInt = 0
+    bytes_up: NonNegativeInt = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """As its sender worded it. Only a checked one becomes an `Update`."""
+
+    model: Weights | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+    report: EdgeReport | None = None
+
+
+Send = Callable[[Sequence[RoundRequest]], dict[int, Reply]]
+"""Delivers requests, and returns the replies that came, by the node that was asked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Envelope:
+    """Requests on their way to another process, or replies on their way back."""
+
+    run: str = ""
+    setup: bytes = b""
+    """What the receiver must know about the run before it can work."""
+    requests: list[RoundRequest] = field(default_factory=list)
+    replies: dict[int, Reply] = field(default_factory=dict)
+    states: dict[str, bytes] = field(default_factory=dict)
+    """In simulation, what the nodes remember. Real nodes keep it themselves."""
+    device: str = ""
+    needs_setup: str = ""
+    """The name of a worker that is new to the run, and did nothing."""
+    error: str = ""
+    """Why the run cannot go on."""

@@ -1,0 +1,1 @@
+"""Carries envelopes between real machines, over Flower's Fleet API."""

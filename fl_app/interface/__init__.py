@@ -1,0 +1,1 @@
+"""What users call: the command, the Python API, and what they show."""

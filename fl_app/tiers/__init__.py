@@ -1,0 +1,1 @@
+"""The three tiers, as both simulation and deployment run them."""

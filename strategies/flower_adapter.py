@@ -1,0 +1,169 @@
+"""Runs any Flower strategy, unmodified, as an `Aggregator`. All their special cases are here."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp import strategy as flower
+from flwr.serverapp.strategy.fedopt import FedOpt
+
+from strategies.arrays import Weights, pack, unpack, weighted_mean
+from strategies.base import Aggregator, Instruction, Outcome, Verdict, VerdictRecord, dropped
+from strategies.flower_private import Run, allow_messages, with_id
+from strategies.updates import CLIENT_COUNT, EXAMPLES, Update
+
+# The round samples the nodes, so Flower's strategies must take all that their Grid shows.
+TAKE_EVERY_NODE = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an adapted strategy cannot ask for itself."""
+
+    parameters: Sequence[str]
+    options: Collection[str] = ()
+    """Those that its config sets."""
+    attackers: frozenset[int] | None = None
+    """Given under `true_attacker_count`. The strategy only ever learns how many replied."""
+
+
+class FlowerAdapter(Aggregator):
+    def __init__(self, strategy: flower.Strategy, setting: Setting) -> None:
+        self.__wrapped__, self.setting = strategy, setting
+        self.counts_clients = getattr(strategy, "counts_clients", False)
+        if isinstance(strategy, flower.FedAvg):  # a subclass may hide these from its constructor
+            vars(strategy).update(TAKE_EVERY_NODE)
+        self._round = 0
+
+    def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
+        allow_messages()
+        self._round, settings = number, ConfigRecord(dict(offer.settings))
+        messages = self.__wrapped__.configure_train(
+            number, pack(offer.model), settings, NodeList(offer.nodes)
+        )
+        return instructions_in(messages)
+
+    def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
+        strategy, used = self.__wrapped__, set[int]()
+
+        def note_used(contents: list[RecordDict], key: str) -> MetricRecord:
+            used.update(map(id, contents))
+            return MetricRecord()
+
+        if isinstance(strategy, flower.FedAvg):  # which reveals here whom Krum selected
+            strategy.train_metrics_aggr_fn = note_used
+        vars(strategy).update(self._counts(updates))
+        replies = [_as_reply(update) for update in updates]
+        arrays, metrics = strategy.aggregate_train(self._round, list(replies))
+
+        own = metrics.verdicts if isinstance(metrics, VerdictRecord) else {}
+        unselected = dropped(f"not selected by {type(strategy).__name__}")
+        verdicts = [
+            own.get(update.sender)
+            or (
+                unselected
+                if arrays is None or (used and id(reply.content) not in used)
+                else Verdict(kept=True if used else None)
+            )
+            for update, reply in zip(updates, replies, strict=True)
+        ]
+        if arrays is None:
+            return Outcome(None, verdicts)
+        if (aggregate := unpack(arrays)).keys() != model.keys():
+            raise ValueError(f"{type(strategy).__name__} returned arrays that are not the model's")
+        kept = [
+            u for u, verdict in zip(updates, verdicts, strict=True) if verdict.kept is not False
+        ]
+        return Outcome(aggregate | self._statistics(aggregate, kept), verdicts)
+
+    def _counts(self, updates: Sequence[Update]) -> dict[str, Any]:
+        """The options that follow from who replied in this round."""
+        strategy, setting, count = self.__wrapped__, self.setting, len(updates)
+        counts: dict[str, Any] = {}
+        if setting.attackers is not None:
+            attackers = sum(update.sender in setting.attackers for update in updates)
+            if isinstance(strategy, flower.FedTrimmedAvg):
+                # Flower cuts int(beta * n) from each end, and at least one value must remain.
+                return {"beta": (min(attackers, (count - 1) // 2) + 0.25) / count}
+            counts["num_malicious_nodes"] = attackers
+        # Flower's own default selects one reply, which is Krum.
+        if type(strategy) is flower.MultiKrum and "num_nodes_to_select" not in setting.options:
+            attackers = counts.get("num_malicious_nodes", strategy.num_malicious_nodes)
+            counts["num_nodes_to_select"] = max(1, count - attackers)
+        return counts
+
+    def _statistics(self, aggregate: Weights, kept: Sequence[Update]) -> Weights:
+        """Undo a server optimiser's step on buffers, which can drive a variance below zero."""
+        names = [name for name in aggregate if name not in self.setting.parameters]
+        sent = [{name: update.weights[name] for name in names} for update in kept]
+        if kept and isinstance(self.__wrapped__, FedOpt | flower.FedAvgM):
+            return weighted_mean(sent, [update.examples for update in kept])
+        ranges = {name: np.stack([weights[name] for weights in sent]) for name in names if kept}
+        return {k: np.clip(aggregate[k], v.min(axis=0), v.max(axis=0)) for k, v in ranges.items()}
+
+
+def needs_adapter(strategy: flower.Strategy) -> bool:
+    """An `Aggregator` that overrides Flower's methods expects them to be called."""
+    methods = ("configure_train", "aggregate_train")
+    return any(getattr(type(strategy), name) is not getattr(Aggregator, name) for name in methods)
+
+
+def takes_attacker_count(kind: type[flower.Strategy]) -> bool:
+    return issubclass(kind, flower.MultiKrum | flower.Bulyan | flower.FedTrimmedAvg)
+
+
+def least_replies(kind: type[flower.Strategy], options: Mapping[str, Any]) -> int:
+    """With fewer, the strategy gives no model."""
+    return 4 * options.get("num_malicious_nodes", 0) + 3 if issubclass(kind, flower.Bulyan) else 1
+
+
+def instructions_in(messages: Iterable[Message]) -> list[Instruction]:
+    """Nodes that were sent the same model and settings share one, and so can train together."""
+    found: dict[tuple[int, str], Instruction] = {}
+    for message in list(messages):
+        arrays = next(iter(message.content.array_records.values()))
+        settings = dict(next(iter(message.content.config_records.values()), {}))
+        if (key := (id(arrays), repr(settings))) not in found:
+            found[key] = Instruction([], unpack(arrays), settings)
+        found[key].nodes.append(message.metadata.dst_node_id)
+    return list(found.values())
+
+
+def _as_reply(update: Update) -> Message:
+    """In the one layout that all of Flower's strategies accept."""
+    counts = MetricRecord({EXAMPLES: update.examples, CLIENT_COUNT: update.client_count})
+    instruction = with_id(Message(RecordDict(), update.sender, MessageType.TRAIN))
+    content = RecordDict({"arrays": pack(update.weights), "metrics": counts})
+    return Message(content, reply_to=instruction)
+
+
+class NodeList(Grid):
+    """Shows a strategy its nodes. Hedgerow carries the messages itself."""
+
+    def __init__(self, nodes: Sequence[int]) -> None:
+        self._nodes = nodes
+
+    @property
+    def run(self) -> Run:
+        return Run.create_empty(run_id=0)
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._nodes)
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError("return the messages from configure_train, and do not send them")
+
+    set_run = push_messages = pull_messages = send_and_receive = _refuse
