@@ -14,7 +14,8 @@ for _package in ("clients", "edge", "fl_app", "strategies"):
 
 import fl_app  # noqa: F401  (first, since it turns Windows away)
 from clients.attacks.base import Attack, Scene
-from clients.data.examples import Examples
+from clients.client import Client
+from clients.data.examples import DataSet, Examples
 from fl_app.errors import InputError, RunError
 from fl_app.interface.api import Results, load, report, resume, run, sweep
 from fl_app.interface.prediction import predict
@@ -23,6 +24,7 @@ from strategies.accuracy_filter import EdgeStrategy
 from strategies.arrays import Weights, flatten, unflatten, weighted_mean
 from strategies.base import Aggregator, Outcome, Verdict, average
 from strategies.centred_clipping import CentredClipping
+from strategies.chain import Chain
 from strategies.class_audit import ClassAudit
 from strategies.context import StrategyContext
 from strategies.fedavg import FedAvg, WeightedFedAvg
@@ -36,7 +38,10 @@ __all__ = [
     "Aggregator",
     "Attack",
     "CentredClipping",
+    "Chain",
     "ClassAudit",
+    "Client",
+    "DataSet",
     "EdgeStrategy",
     "Examples",
     "FLTrust",

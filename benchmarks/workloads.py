@@ -9,9 +9,9 @@ import numpy as np
 from edge.round import sample_size
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.schema import Config
-from fl_app.experiment.builders import read_source
 from fl_app.experiment.data import federate
 from fl_app.experiment.runtime import Runtime
+from fl_app.experiment.sources import read_source
 
 _PLAIN = {"edge": "fedavg", "attack": None, "device": "cpu"}
 _ALL_IMAGES = {"data.validation": 0, "data.scoring": None, "data.partition": "iid"}

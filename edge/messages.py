@@ -8,13 +8,14 @@ from pydantic import NonNegativeInt
 
 from strategies.arrays import Weights
 from strategies.base import Verdict
+from strategies.metrics import Means
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoundRequest:
     """One model and its settings, for these clients or edges."""
 
-    kind: Literal["train", "stop"] = "train"
+    kind: Literal["train", "evaluate", "stop"] = "train"
     round: int = 0
     step: int = 0
     """The count of edge rounds so far, which is `round` unless `edge_rounds` is above 1."""
@@ -29,6 +30,7 @@ class EdgeReport:
     """What happened below an edge in one global round."""
 
     verdicts: list[tuple[int, Verdict]] = field(default_factory=list)
+    means: Means = field(default_factory=dict)
     usable: NonNegativeInt = 0
     bytes_down: NonNegativeInt = 0
     bytes_up: NonNegativeInt = 0

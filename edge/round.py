@@ -8,9 +8,8 @@ import numpy as np
 from edge.messages import EdgeReport, Reply, RoundRequest, Send
 from strategies.arrays import Weights
 from strategies.base import Aggregator, Instruction, Verdict, dropped
+from strategies.metrics import CLIENT_COUNT, EXAMPLES, Means, merged, own_means, values_of
 from strategies.updates import (
-    CLIENT_COUNT,
-    EXAMPLES,
     MAX_EXAMPLES,
     UnusableReplyError,
     Update,
@@ -38,6 +37,8 @@ class RoundResult:
     """None if the round gave no new model."""
     verdicts: dict[int, Verdict]
     reports: dict[int, EdgeReport]
+    means: Means
+    """Of the metrics of the clients that were kept."""
     usable: int
     """Replies that passed the check."""
     kept_clients: int
@@ -79,6 +80,7 @@ def run_round(
         model=model,
         verdicts=dict(sorted(verdicts.items())),
         reports={node: reply.report for node, reply in sorted(replies.items()) if reply.report},
+        means=_means(replies[update.sender] for update in kept),
         usable=len(updates) + works_alone,
         kept_clients=len(kept),
         kept_examples=sum(update.examples for update in kept),
@@ -87,20 +89,33 @@ def run_round(
     )
 
 
+def evaluation_round(offer: RoundRequest, send: Send, options: RoundOptions) -> Reply:
+    """Have a sample of the nodes measure the model on their own data, and answer for them all."""
+    nodes = sample(offer.nodes, options.participation, options.rng)
+    replies = send([replace(offer, kind="evaluate", nodes=nodes)])
+    answers = [replies[node] for node in sorted(replies)]
+    error = next((answer.error for answer in answers if answer.error), None)
+    return Reply(
+        metrics=values_of(means := _means(answers)), error=error, report=EdgeReport(means=means)
+    )
+
+
 def edge_reply(rounds: Sequence[RoundResult]) -> Reply:
     """Answer with the last model that these edge rounds gave, or abstain if they gave none."""
+    last = next((result for result in reversed(rounds) if result.model), None)
     report = EdgeReport(
+        means=last.means if last else {},
         verdicts=[pair for result in rounds for pair in result.verdicts.items()],
         usable=sum(result.usable for result in rounds),
         bytes_down=sum(result.bytes_down for result in rounds),
         bytes_up=sum(result.bytes_up for result in rounds),
     )
-    if not (last := next((result for result in reversed(rounds) if result.model), None)):
+    if last is None:
         return Reply(report=report)
     # Capped, or one client's inflated count would cost its whole edge the round.
     examples = min(max(1, last.kept_examples), MAX_EXAMPLES)
     counts: dict[str, float] = {EXAMPLES: examples, CLIENT_COUNT: max(1, last.kept_clients)}
-    return Reply(model=last.model, metrics=counts, report=report)
+    return Reply(model=last.model, metrics=values_of(last.means) | counts, report=report)
 
 
 def sample(nodes: Sequence[int], share: float, rng: np.random.Generator) -> list[int]:
@@ -139,6 +154,10 @@ def _aggregate(
         return None, [
             replace(v, kept=False, weight=0.0, reason=v.reason or reason) for v in verdicts
         ]
+
+
+def _means(replies: Iterable[Reply]) -> Means:
+    return merged(r.report.means if r.report else own_means(r.metrics) for r in replies)
 
 
 def _bytes(models: Iterable[Weights]) -> int:

@@ -94,3 +94,11 @@ def cast_like(weights: Weights, like: Weights) -> Weights:
 
 def same_shapes(a: Weights, b: Weights) -> bool:
     return a.keys() == b.keys() and all(a[name].shape == b[name].shape for name in a)
+
+
+def likely_parameters(model: Weights) -> list[str]:
+    """Going by names and types, for where there is no PyTorch model to ask."""
+    statistics = ("running_mean", "running_var")
+    return [
+        k for k, values in model.items() if values.dtype.kind == "f" and not k.endswith(statistics)
+    ]

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from logging import INFO, WARNING
 from typing import Any, ClassVar
@@ -15,7 +15,15 @@ from numpy.typing import ArrayLike
 from pydantic import ConfigDict, validate_call
 
 from strategies.arrays import Weights, cast_like, normalised, pack, unpack, weighted_mean
-from strategies.updates import UnusableReplyError, Update, checked_update, metrics_in, model_in
+from strategies.metrics import merged, own_means, values_of
+from strategies.updates import (
+    UnusableReplyError,
+    Update,
+    checked_update,
+    mean_metrics,
+    metrics_in,
+    model_in,
+)
 
 checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 """Holds a constructor's arguments to their annotations."""
@@ -53,6 +61,8 @@ class Outcome:
 
     model: Weights | None
     verdicts: Sequence[Verdict] = ()
+    bounded: Callable[[], Sequence[Update]] | None = None
+    """Gives the kept updates as the strategy clipped or rescaled them, for the next in a chain."""
 
     def verdicts_on(self, updates: Sequence[Update], strategy: Strategy) -> Sequence[Verdict]:
         """One for each, also from a strategy that gives none."""
@@ -71,6 +81,10 @@ class VerdictRecord(MetricRecord):
         return vars(self).setdefault("_verdicts", {})
 
 
+def kept_of(updates: Sequence[Update], verdicts: Sequence[Verdict]) -> list[Update]:
+    return [u for u, verdict in zip(updates, verdicts, strict=True) if verdict.kept is not False]
+
+
 def average(updates: Sequence[Update], weights: ArrayLike) -> Outcome:
     """Keep every update, and take their weighted mean."""
     shares = normalised(weights)
@@ -84,6 +98,12 @@ class Aggregator(Strategy):
     needs_validation: ClassVar[bool] = False
     counts_clients: bool = False
     """Whether the tier above weighs this edge by the clients that it kept."""
+
+    blends: bool = False
+    """Whether its result is all that it can hand on in a chain, as with a median."""
+    optimises: bool = False
+    """Whether it steps from one combined model, as server momentum does."""
+    _evaluates = True
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         """Whom to send what in this round, given the sampled nodes and the current model."""
@@ -114,21 +134,33 @@ class Aggregator(Strategy):
             try:
                 updates.append(checked_update(sender, model_in(reply), metrics_in(reply), model))
             except UnusableReplyError as error:
-                log(WARNING, "Node %s loses round %s: %s", sender, server_round, error)
+                record.verdicts[sender] = dropped(str(error))
         outcome = self.aggregate(model, updates) if updates or self._works_alone else Outcome(None)
-        senders = [update.sender for update in updates]
-        record.verdicts.update(zip(senders, outcome.verdicts_on(updates, self), strict=True))
+        verdicts = outcome.verdicts_on(updates, self)
+        record.verdicts.update(zip((update.sender for update in updates), verdicts, strict=True))
+        lost = {node: v.reason for node, v in record.verdicts.items() if v.kept is False}
+        for node, reason in lost.items():
+            log(WARNING, "Round %s: dropped node %s: %s", server_round, node, reason)
+        kept = kept_of(updates, verdicts)
+        record.update(mean_metrics(kept) | {"num-kept": len(kept), "num-dropped": len(lost)})
         return pack(cast_like(outcome.model, model)) if outcome.model else None, record
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return []
+        settings = ConfigRecord({**config, "server-round": server_round})
+        content = RecordDict({"arrays": arrays, "config": settings})
+        nodes = sorted(grid.get_node_ids()) if self._evaluates else []
+        return [Message(content, node, MessageType.EVALUATE) for node in nodes]
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        return None
+        answers = list(replies)
+        if answers and all(reply.has_error() for reply in answers) and server_round == 1:
+            self._evaluates = False  # the app has no evaluate function
+        means = merged(own_means(metrics_in(reply)) for reply in answers if reply.has_content())
+        return MetricRecord(dict(values_of(means))) if means else None
 
     def summary(self) -> None:
         log(INFO, "\t└──> Hedgerow's %s", type(self).__name__)

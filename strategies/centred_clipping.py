@@ -33,3 +33,7 @@ class CentredClipping(VectorRule):
             centre, factors = clip_around(changes, self.centre, self.tau)
             self.centre = centre.astype(changes.dtype)
         return self.centre, [Verdict(weight=weight) for weight in normalised(factors).tolist()]
+
+    def bound(self, changes: Vector, step: Vector) -> Vector:
+        offsets = changes - step
+        return step + clipping_factors(norms(offsets), self.tau)[:, None] * offsets

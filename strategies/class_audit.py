@@ -1,6 +1,6 @@
 """The class audit: keeps clients that trained on the classes they claim, and bounds their steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -70,7 +70,22 @@ class ClassAudit(Aggregator):
         for i, share in zip(kept, shares.tolist(), strict=True):
             verdicts[i] = replace(verdicts[i], weight=share)
         chosen = [updates[i] for i in kept]
-        return Outcome(self._bounded_mean(model, chosen, list(kept.values()), shares), verdicts)
+        limits = list(self._limits(model, chosen, list(kept.values())))
+
+        def moved(weights: Vector) -> Weights:
+            """The model after the bounded steps, in these amounts."""
+            result = model
+            for names, steps, factors in limits:
+                result = unflatten(
+                    flatten(model, names) + (weights * factors) @ steps, result, names
+                )
+            return result
+
+        def bounded() -> list[Update]:
+            alone = np.eye(len(chosen))
+            return [replace(update, weights=moved(alone[n])) for n, update in enumerate(chosen)]
+
+        return Outcome(moved(shares), verdicts, bounded)
 
     def _examine(self, model: Weights, updates: Sequence[Update]) -> tuple[Auditor, list[Evidence]]:
         names = self.context.parameters
@@ -115,27 +130,21 @@ class ClassAudit(Aggregator):
             reason=reason,
         )
 
-    def _bounded_mean(
-        self,
-        model: Weights,
-        updates: Sequence[Update],
-        evidence: Sequence[Evidence],
-        shares: Vector,
-    ) -> Weights:
+    def _limits(
+        self, model: Weights, updates: Sequence[Update], evidence: Sequence[Evidence]
+    ) -> Iterator[tuple[Sequence[str], Vector, Vector]]:
+        """For the parameters, and for each buffer: the steps, and what clips each."""
         merits = np.array([max(0.0, found.gain) for found in evidence])
         audited = np.array([len(found.claimed) > 1 for found in evidence])
         reach = np.where(audited | ~audited.any(), 1.0, _UNAUDITED_REACH)
         parameters = self.context.parameters
-        mean = dict(model)
         for names in (parameters, *([name] for name in model if name not in parameters)):
             steps = changes(model, updates, names)
             lengths = norms(steps)
             radius = self.bound * typical(lengths, merits)
             if names is parameters:  # a limit that no majority can raise
                 radius = min(radius, _size(model, names))
-            step = (shares * clipping_factors(lengths, radius * reach)) @ steps
-            mean = unflatten(flatten(model, names) + step, mean, names)
-        return mean
+            yield names, steps, clipping_factors(lengths, radius * reach)
 
 
 def _size(model: Weights, names: Sequence[str]) -> float:

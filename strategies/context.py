@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from strategies.arrays import Weights
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,16 +18,38 @@ class StrategyContext:
     """Given to a strategy whose constructor has a `context` argument."""
 
     labels: NDArray[np.int64]
-    """The labels of the validation images."""
+    """The labels of the validation examples."""
 
     logits: Callable[[Sequence[Weights]], NDArray[np.float32]]
-    """Run models on the validation images. The result is [model, image, class]."""
+    """Run models on the validation examples. The result is [model, example, class]."""
 
     parameters: Sequence[str]
     """The arrays that training moves. The rest are buffers, such as BatchNorm statistics."""
 
     train: Callable[[Weights], Weights]
-    """Train on the validation images as a client would on its own."""
+    """Train on the validation examples as a client would on its own."""
 
     rng: np.random.Generator
     """Derived from the seed, the round and the edge."""
+
+    @classmethod
+    def from_torch(
+        cls, model: "nn.Module", data: Any, *, lr: float = 0.01, seed: int | None = None
+    ) -> "StrategyContext":
+        """For a plain Flower app, whose arrays are named as in the model's `state_dict`.
+
+        `data` is the validation set: a DataLoader, a Dataset, or a pair of inputs and labels.
+        `lr` is that of `train`, which makes one pass of SGD.
+        """
+        from strategies.torch_context import TorchValidation
+
+        rng = np.random.default_rng(seed)
+        validation = TorchValidation(model, data, lr, rng)
+        named = model.named_parameters(remove_duplicate=False)
+        return cls(
+            labels=validation.labels.cpu().numpy(),
+            logits=validation.logits,
+            parameters=[name for name, parameter in named if parameter.requires_grad],
+            train=validation.train,
+            rng=rng,
+        )

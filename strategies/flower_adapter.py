@@ -1,6 +1,6 @@
 """Runs any Flower strategy, unmodified, as an `Aggregator`. All their special cases are here."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -8,15 +8,32 @@ import numpy as np
 from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
-from flwr.serverapp.strategy.fedopt import FedOpt
 
 from strategies.arrays import Weights, pack, unpack, weighted_mean
-from strategies.base import Aggregator, Instruction, Outcome, Verdict, VerdictRecord, dropped
-from strategies.flower_private import Run, allow_messages, with_id
-from strategies.updates import CLIENT_COUNT, EXAMPLES, Update
+from strategies.base import (
+    Aggregator,
+    Instruction,
+    Outcome,
+    Verdict,
+    VerdictRecord,
+    dropped,
+    kept_of,
+)
+from strategies.flower_private import FedOpt, Run, allow_messages, with_id
+from strategies.metrics import CLIENT_COUNT, EXAMPLES
+from strategies.state import parts_of
+from strategies.updates import Update, mean_metrics
+from strategies.vectors import changes, norms
 
 # The round samples the nodes, so Flower's strategies must take all that their Grid shows.
 TAKE_EVERY_NODE = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1}
+PRIVATE = (
+    flower.DifferentialPrivacyServerSideFixedClipping,
+    flower.DifferentialPrivacyServerSideAdaptiveClipping,
+    flower.DifferentialPrivacyClientSideFixedClipping,
+    flower.DifferentialPrivacyClientSideAdaptiveClipping,
+)
+_BLENDING = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg, *PRIVATE)
 
 
 @dataclass(frozen=True)
@@ -34,8 +51,12 @@ class FlowerAdapter(Aggregator):
     def __init__(self, strategy: flower.Strategy, setting: Setting) -> None:
         self.__wrapped__, self.setting = strategy, setting
         self.counts_clients = getattr(strategy, "counts_clients", False)
-        if isinstance(strategy, flower.FedAvg):  # a subclass may hide these from its constructor
-            vars(strategy).update(TAKE_EVERY_NODE)
+        self.optimises = isinstance(strategy, FedOpt | flower.FedAvgM)
+        self.blends = self.optimises or isinstance(strategy, _BLENDING)
+        # A subclass may hide these from its constructor, and so may a strategy around another.
+        self._plain = [each for each in _with_inner(strategy) if isinstance(each, flower.FedAvg)]
+        for each in self._plain:
+            vars(each).update(TAKE_EVERY_NODE)
         self._round = 0
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
@@ -47,16 +68,27 @@ class FlowerAdapter(Aggregator):
         return instructions_in(messages)
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
+        if not isinstance(self.__wrapped__, PRIVATE):
+            return self._aggregate(model, updates)
+        # Flower's clipping divides by an update's length, so one free rider would end the run.
+        moved = [u for u in updates if norms(changes(model, [u], list(model))) > 1e-18]
+        outcome = self._aggregate(model, moved) if moved else Outcome(None)
+        judged = dict(zip((update.sender for update in moved), outcome.verdicts, strict=True))
+        unchanged = dropped("it returned the model unchanged")
+        return Outcome(outcome.model, [judged.get(update.sender, unchanged) for update in updates])
+
+    def _aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
         strategy, used = self.__wrapped__, set[int]()
 
         def note_used(contents: list[RecordDict], key: str) -> MetricRecord:
             used.update(map(id, contents))
             return MetricRecord()
 
-        if isinstance(strategy, flower.FedAvg):  # which reveals here whom Krum selected
-            strategy.train_metrics_aggr_fn = note_used
+        for each in self._plain:  # which reveals here whom Krum selected
+            each.train_metrics_aggr_fn = note_used
         vars(strategy).update(self._counts(updates))
-        replies = [_as_reply(update) for update in updates]
+        usual = mean_metrics(updates)  # Flower's strategies need the same keys from everyone
+        replies = [_as_reply(update, usual) for update in updates]
         arrays, metrics = strategy.aggregate_train(self._round, list(replies))
 
         own = metrics.verdicts if isinstance(metrics, VerdictRecord) else {}
@@ -74,10 +106,9 @@ class FlowerAdapter(Aggregator):
             return Outcome(None, verdicts)
         if (aggregate := unpack(arrays)).keys() != model.keys():
             raise ValueError(f"{type(strategy).__name__} returned arrays that are not the model's")
-        kept = [
-            u for u, verdict in zip(updates, verdicts, strict=True) if verdict.kept is not False
-        ]
-        return Outcome(aggregate | self._statistics(aggregate, kept), verdicts)
+        return Outcome(
+            aggregate | self._statistics(aggregate, kept_of(updates, verdicts)), verdicts
+        )
 
     def _counts(self, updates: Sequence[Update]) -> dict[str, Any]:
         """The options that follow from who replied in this round."""
@@ -93,13 +124,15 @@ class FlowerAdapter(Aggregator):
         if type(strategy) is flower.MultiKrum and "num_nodes_to_select" not in setting.options:
             attackers = counts.get("num_malicious_nodes", strategy.num_malicious_nodes)
             counts["num_nodes_to_select"] = max(1, count - attackers)
+        if isinstance(strategy, PRIVATE):  # the noise must cover those who did reply
+            counts["num_sampled_clients"] = count
         return counts
 
     def _statistics(self, aggregate: Weights, kept: Sequence[Update]) -> Weights:
         """Undo a server optimiser's step on buffers, which can drive a variance below zero."""
         names = [name for name in aggregate if name not in self.setting.parameters]
         sent = [{name: update.weights[name] for name in names} for update in kept]
-        if kept and isinstance(self.__wrapped__, FedOpt | flower.FedAvgM):
+        if kept and self.optimises:
             return weighted_mean(sent, [update.examples for update in kept])
         ranges = {name: np.stack([weights[name] for weights in sent]) for name in names if kept}
         return {k: np.clip(aggregate[k], v.min(axis=0), v.max(axis=0)) for k, v in ranges.items()}
@@ -132,11 +165,20 @@ def instructions_in(messages: Iterable[Message]) -> list[Instruction]:
     return list(found.values())
 
 
-def _as_reply(update: Update) -> Message:
+def _with_inner(strategy: flower.Strategy) -> Iterator[flower.Strategy]:
+    """Flower's own that it holds too. One of ours has adapters of its own."""
+    yield strategy
+    for part in (part for value in vars(strategy).values() for part in parts_of(value)):
+        if isinstance(part, flower.Strategy) and not isinstance(part, Aggregator):
+            yield from _with_inner(part)
+
+
+def _as_reply(update: Update, usual: Mapping[str, float]) -> Message:
     """In the one layout that all of Flower's strategies accept."""
-    counts = MetricRecord({EXAMPLES: update.examples, CLIENT_COUNT: update.client_count})
+    counts = {EXAMPLES: update.examples, CLIENT_COUNT: update.client_count}
+    metrics = MetricRecord({**usual, **update.metrics, **counts})
     instruction = with_id(Message(RecordDict(), update.sender, MessageType.TRAIN))
-    content = RecordDict({"arrays": pack(update.weights), "metrics": counts})
+    content = RecordDict({"arrays": pack(update.weights), "metrics": metrics})
     return Message(content, reply_to=instruction)
 
 

@@ -30,6 +30,7 @@ class FLTrust(VectorRule):
     def step(self, model: Weights, changes: Vector) -> tuple[Vector, Sequence[Verdict]]:
         names = self.context.parameters
         reference = flatten(self.context.train(model), names) - flatten(model, names)
+        self.length = float(norms(reference))
         step, cosines = trusted_step(changes, reference)
         weights = normalised(np.maximum(cosines, 0))
         return self.alpha * step, [
@@ -44,3 +45,6 @@ class FLTrust(VectorRule):
             )
             for cosine, weight in zip(cosines.tolist(), weights.tolist(), strict=True)
         ]
+
+    def bound(self, changes: Vector, step: Vector) -> Vector:
+        return self.alpha * self.length * changes / np.maximum(norms(changes), 1e-30)[:, None]

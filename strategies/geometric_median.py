@@ -29,6 +29,8 @@ def median_weights(points: Vector, iterations: int, smoothing: float) -> Vector:
 class GeometricMedian(VectorRule):
     """The point with the least total distance to the updates."""
 
+    blends = True
+
     @checked
     def __init__(
         self,

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from importlib.util import decode_source
+from itertools import takewhile
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -100,11 +101,15 @@ def _run_file(path: str) -> ModuleType:
     # A name of its own, so that a user's strategies.py cannot displace our package.
     name = "hedgerow_plugin_" + hashlib.sha256((path + source).encode()).hexdigest()[:16]
     if name not in sys.modules:
-        if (folder := str(Path(path).parent)) not in sys.path:
-            sys.path.append(folder)
+        folder = Path(path).parent
+        packages = list(takewhile(lambda p: (p / "__init__.py").exists(), Path(path).parents))
+        # So that it finds its neighbours, also as `from its_package.task import Net`.
+        roots = (folder, (packages or [folder])[-1].parent)
+        sys.path += [str(root) for root in roots if str(root) not in sys.path]
         linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = path
+        module.__package__ = ".".join(package.name for package in reversed(packages))
         try:
             exec(compile(source, path, "exec"), vars(module))
         except BaseException:

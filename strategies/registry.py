@@ -7,7 +7,9 @@ from typing import Any
 from flwr.serverapp import strategy as flower
 
 from strategies.base import Aggregator
+from strategies.chain import Chain
 from strategies.context import StrategyContext
+from strategies.fedavg import FedAvg
 from strategies.flower_adapter import TAKE_EVERY_NODE, FlowerAdapter, Setting, needs_adapter
 from strategies.plugins import Catalogue, PluginError
 
@@ -36,12 +38,24 @@ STRATEGIES = Catalogue(
         "fedadagrad": "flwr.serverapp.strategy:FedAdagrad",
         "fedyogi": "flwr.serverapp.strategy:FedYogi",
         "fedavgm": "flwr.serverapp.strategy:FedAvgM",
+        "qfedavg": "flwr.serverapp.strategy:QFedAvg",
+        "dp-fixed-clipping": "flwr.serverapp.strategy:DifferentialPrivacyServerSideFixedClipping",
+        "dp-adaptive-clipping": (
+            "flwr.serverapp.strategy:DifferentialPrivacyServerSideAdaptiveClipping"
+        ),
     },
     aliases={"fedmedian": "median", "fedtrimmedavg": "trimmed-mean"},
 )
 
 RESERVED = frozenset(
-    {"context", "fraction_train", "fraction_evaluate", "weighted_by_key", *TAKE_EVERY_NODE}
+    {
+        "context",
+        "strategy",
+        "fraction_train",
+        "fraction_evaluate",
+        "weighted_by_key",
+        *TAKE_EVERY_NODE,
+    }
     | {"arrayrecord_key", "configrecord_key", "train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"}
 )
 
@@ -63,12 +77,16 @@ def create(
     options: Mapping[str, Any],
     context: StrategyContext,
     attackers: frozenset[int] | None = None,
+    then: Aggregator | None = None,
 ) -> Aggregator:
-    """Given `attackers`, a rival is told in each round how many of them replied."""
+    """Given `attackers`, a rival is told in each round how many of them replied.
+
+    `then` follows this strategy or, if its constructor takes a `strategy`, goes inside it.
+    """
     kind = strategy_class(name)
-    offered = TAKE_EVERY_NODE | {"context": context}
+    offered = TAKE_EVERY_NODE | {"context": context, "strategy": then or FedAvg()}
     accepted = inspect.signature(kind).parameters
     strategy = kind(**{key: offered[key] for key in offered if key in accepted} | dict(options))
-    if isinstance(strategy, Aggregator) and not needs_adapter(strategy):
-        return strategy
-    return FlowerAdapter(strategy, Setting(context.parameters, options, attackers))
+    if not isinstance(strategy, Aggregator) or needs_adapter(strategy):
+        strategy = FlowerAdapter(strategy, Setting(context.parameters, options, attackers))
+    return Chain(strategy, then) if then and "strategy" not in accepted else strategy

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from strategies.arrays import Weights
+from strategies.arrays import Weights, likely_parameters
 from strategies.base import Aggregator, Outcome, average, checked
 from strategies.context import StrategyContext
 from strategies.updates import Update
@@ -16,6 +16,8 @@ class ServerMomentum(Aggregator):
 
     Buffers take the mean. With mu=0 and eta=1 this is `fedavg`.
     """
+
+    blends = optimises = True
 
     @checked
     def __init__(
@@ -32,14 +34,8 @@ class ServerMomentum(Aggregator):
         mean = average(updates, [update.client_count for update in updates])
         assert mean.model is not None
         stepped = dict(mean.model)
-        for name in self._parameters(model):
+        for name in self.context.parameters if self.context else likely_parameters(model):
             delta = model[name] - mean.model[name]
             self.momentum[name] = self.mu * self.momentum.get(name, 0.0) + (1 - self.mu) * delta
             stepped[name] = model[name] - self.eta * self.momentum[name]
         return Outcome(stepped, mean.verdicts)
-
-    def _parameters(self, model: Weights) -> Sequence[str]:
-        if self.context:
-            return self.context.parameters
-        statistics = ("running_mean", "running_var", "num_batches_tracked")
-        return [name for name in model if not name.endswith(statistics)]

@@ -1,7 +1,7 @@
 """What a reply must hold before any strategy may use it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,8 @@ from flwr.app import Message
 from numpy.typing import NDArray
 
 from strategies.arrays import Weights, cast_like, unpack
+from strategies.metrics import CLIENT_COUNT, EXAMPLES, merged, own_means, values_of
 
-EXAMPLES = "num-examples"
-CLIENT_COUNT = "num-clients"
 MAX_EXAMPLES = 10**9
 
 
@@ -27,6 +26,7 @@ class Update:
     weights: Weights
     examples: int
     client_count: int = 1
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 def checked_update(
@@ -38,7 +38,12 @@ def checked_update(
         conformed(weights, model),
         examples=_count(metrics.get(EXAMPLES), "example"),
         client_count=_count(metrics.get(CLIENT_COUNT, 1), "client"),
+        metrics=values_of(own_means(metrics)),
     )
+
+
+def mean_metrics(updates: Iterable[Update]) -> dict[str, float]:
+    return values_of(merged(own_means({**u.metrics, EXAMPLES: u.examples}) for u in updates))
 
 
 def model_in(reply: Message) -> Weights:

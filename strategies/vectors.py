@@ -2,11 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from strategies.arrays import Vector, Weights, flatten, unflatten, weighted_mean
-from strategies.base import Aggregator, Outcome, Verdict
+from strategies.base import Aggregator, Outcome, Verdict, kept_of
 from strategies.context import StrategyContext
 from strategies.updates import Update
 
@@ -40,12 +41,23 @@ class VectorRule(Aggregator):
     def step(self, model: Weights, changes: Vector) -> tuple[Vector, Sequence[Verdict]]:
         """Return the change to the parameters, and a weighted verdict on each row."""
 
+    def bound(self, changes: Vector, step: Vector) -> Vector:
+        """The rows as this rule lets them count, for the next strategy in a chain."""
+        return changes
+
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
         parameters = self.context.parameters
-        step, verdicts = self.step(model, changes(model, updates, parameters))
+        rows = changes(model, updates, parameters)
+        step, verdicts = self.step(model, rows)
         if not any(verdict.kept for verdict in verdicts):
             return Outcome(None, verdicts)
         buffers = [{k: v for k, v in u.weights.items() if k not in parameters} for u in updates]
         mean = weighted_mean(buffers, [verdict.weight or 0.0 for verdict in verdicts])
-        moved = flatten(model, parameters) + step
-        return Outcome(unflatten(moved, model | mean, parameters), verdicts)
+        start = flatten(model, parameters)
+
+        def bounded() -> list[Update]:
+            pairs = zip(updates, start + self.bound(rows, step), strict=True)
+            moved = [replace(u, weights=unflatten(row, u.weights, parameters)) for u, row in pairs]
+            return kept_of(moved, verdicts)
+
+        return Outcome(unflatten(start + step, model | mean, parameters), verdicts, bounded)

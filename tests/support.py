@@ -1,5 +1,6 @@
 """Helpers for tests: small federations with no Flower engine under them."""
 
+import json
 import shlex
 import tempfile
 from pathlib import Path
@@ -32,8 +33,9 @@ def configured(*assignments, preset="quickstart"):
     return load_config(read_document(preset), parse_assignments(words))
 
 
-def new_run(parent, *assignments):
-    return RunFolder.create(Path(tempfile.mkdtemp(dir=parent)), configured(SMALL, *assignments))
+def new_run(parent, *assignments, preset="quickstart"):
+    config = configured(SMALL, *assignments, preset=preset)
+    return RunFolder.create(Path(tempfile.mkdtemp(dir=parent)), config)
 
 
 def carried(value):
@@ -63,6 +65,19 @@ def run_until(folder, number):
 
     with pytest.raises(KeyboardInterrupt):
         run_here(folder, crash)
+
+
+def assert_resumes_exactly(parent, *assignments, preset="quickstart"):
+    whole, broken = (new_run(parent, *assignments, "rounds=4", preset=preset) for _ in range(2))
+    run_here(whole)
+    run_until(broken, 3)
+    for file in (broken.rounds_file, broken.decisions_file):  # written, but never committed
+        file.write_bytes(file.read_bytes() + b'{"round": 3, "acc')
+    run_here(broken)
+    assert broken.summary()["weights_sha256"] == whole.summary()["weights_sha256"]
+    assert broken.decisions_file.read_bytes() == whole.decisions_file.read_bytes()
+    assert [json.loads(line)["round"] for line in broken.rounds_file.open()] == [1, 2, 3, 4]
+    return broken
 
 
 def weights_of(folder):

@@ -1,4 +1,4 @@
-"""The two places where an attack can act."""
+"""Where an attack can act: on its data, in its training, and on its update."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from clients.client import HOOKS, Client
 from clients.data.examples import Examples, Indices
 
 Vector = NDArray[np.floating[Any]]
@@ -29,13 +30,16 @@ class Scene:
     rng: np.random.Generator
 
 
-class Attack:
-    """Override `poison`, `forge` or both."""
+class Attack(Client):
+    """Override `poison`, `forge`, any of a client's three hooks, or several."""
 
     trains: ClassVar[bool] = True
     """False if `forge` ignores the attacker's own update, which then is zero."""
     colludes: ClassVar[bool] = False
     """True if `forge` reads `scene.seen`, which only a simulation can offer."""
+
+    honest: Client
+    """The client that it has taken over, whose hooks are what `super()` gives."""
 
     def poison(self, data: Examples, classes: int, rng: np.random.Generator) -> Examples:
         """Return the examples to train on, leaving `data` as it is."""
@@ -44,3 +48,28 @@ class Attack:
     def forge(self, update: Vector, scene: Scene) -> Vector:
         """Return what to send for `update`: the trained parameters minus those received."""
         return update
+
+    def loss(self, model: Any, inputs: Any, labels: Any) -> Any:
+        return type(self.honest).loss(self.honest, model, inputs, labels)
+
+    def optimizer(self, model: Any) -> Any:
+        return type(self.honest).optimizer(self.honest, model)
+
+    def train(self, model: Any) -> Any:
+        return type(self.honest).train(self.honest, model)
+
+    @property
+    def context(self) -> Any:  # type: ignore[override]
+        return self.honest.context
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Attack, method)
+
+    @property
+    def takes_over(self) -> bool:
+        return any(map(self.overrides, HOOKS))
+
+    def take_over(self, honest: Client) -> "Attack":
+        vars(self)["honest"] = honest  # which works on a frozen dataclass too
+        vars(honest).update({hook: getattr(self, hook) for hook in HOOKS})
+        return self

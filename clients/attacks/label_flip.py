@@ -1,13 +1,14 @@
 """Training on wrong labels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from clients.attacks.base import Attack
-from clients.data.examples import DataError, Examples
+from clients.data.examples import DataError, Examples, Indices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,4 +34,21 @@ class LabelFlip(Attack):
                     raise DataError(f"attack.source and attack.target must differ, below {classes}")
                 flipped = np.where(labels == self.source, self.target, labels)
         chosen = rng.random(len(labels)) < self.probability
-        return Examples(data.images, np.where(chosen, flipped, labels))
+        return Examples(data.inputs, np.where(chosen, flipped, labels))
+
+
+def output_order(attack: Attack, model: Mapping[str, Any]) -> tuple[list[str], Indices]:
+    """The arrays of the output layer, and the order of their rows that has the flip's effect."""
+    is_reordering = isinstance(attack, LabelFlip) and attack.mapping in ("reverse", "shift")
+    if not (is_reordering and getattr(attack, "probability", 1) == 1):
+        raise DataError(
+            "a ClientApp keeps its data to itself. It can only forge updates, or flip every "
+            "label with the mapping `reverse` or `shift`"
+        )
+    names = list(model)
+    last = max((n for n, name in enumerate(names) if model[name].ndim == 2), default=None)
+    classes = np.arange(0 if last is None else len(model[names[last]]))
+    if last is None or any(model[name].shape != classes.shape for name in names[last + 1 :]):
+        raise DataError("flipping a ClientApp's labels needs a model that ends in a linear layer")
+    flipped = attack.poison(Examples(classes, classes), len(classes), np.random.default_rng(0))
+    return names[last:], flipped.labels

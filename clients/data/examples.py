@@ -24,6 +24,8 @@ class DataError(ValueError):
 
 @dataclass(frozen=True)
 class Examples:
+    """The inputs are `Images`, or float32 arrays that a model takes as they are."""
+
     inputs: NDArray[Any]
     labels: Indices
 
@@ -39,9 +41,16 @@ class Examples:
         return self.inputs
 
     @property
+    def are_images(self) -> bool:
+        return self.inputs.dtype == np.uint8 and self.inputs.ndim == 4
+
+    @property
     def shape(self) -> Shape:
-        _, height, width, channels = self.inputs.shape
-        return channels, height, width
+        _, *sides = self.inputs.shape
+        return (sides[2], sides[0], sides[1]) if self.are_images else tuple(sides)
+
+
+NO_EXAMPLES = Examples(np.zeros(0, np.float32), np.arange(0))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,15 @@
 """What one client trains on and how. Both paths draw their batches here, and so agree."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
+
+from clients.client import Client
 
 Weights = dict[str, NDArray[Any]]
 
@@ -18,22 +20,48 @@ class Recipe:
     batch_size: int
     epochs: int = 1
     steps: int | None = None
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     momentum: float = 0.0
     weight_decay: float = 0.0
+    clip_norm: float | None = None
     proximal_mu: float = 0.0
     augment: bool = False
     balanced_loss: bool = False
     bf16: bool = False
+    round: int = 1
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """What the strategies sent with the model."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """One client's images, as bytes on the training device, and its randomness for a round."""
+    """One client's examples on the training device, and its randomness for a round."""
 
-    images: Tensor
+    inputs: Tensor
     labels: Tensor
     rng: np.random.Generator
+    client: int = 0
+    method: Client | None = None
+    """None is the built-in training."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Weights
+    metrics: dict[str, float]
+
+
+class Path(Protocol):
+    """A way to train and score one model's architecture with any weights."""
+
+    model: nn.Module
+    stack_size: int
+    """The most jobs that one call of `train` may have."""
+
+    def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]: ...
+
+    def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
+        """[model, example, class]"""
 
 
 Batch = tuple[Tensor, Tensor]
@@ -42,6 +70,17 @@ Batch = tuple[Tensor, Tensor]
 def normalise(images: Tensor) -> Tensor:
     """Map pixel values to [-2, 2], in place. Constants, so that no site needs another's data."""
     return images.mul_(4 / 255).sub_(2)
+
+
+def renormalised(model: nn.Module, mean: Any, std: Any) -> nn.Module:
+    """Have `model` see (pixel - mean) / std, for pixels from 0 to 1, whatever trains it."""
+    centre, spread = (
+        torch.tensor(usual if given is None else given, dtype=torch.float32).reshape(-1, 1, 1)
+        for given, usual in ((mean, 0.5), (std, 0.25))
+    )
+    scale, shift = 0.25 / spread, (0.5 - centre) / spread
+    model.register_forward_pre_hook(lambda _, x: x[0] * scale.to(x[0]) + shift.to(x[0]))
+    return model
 
 
 def epochs(job: Job, recipe: Recipe) -> Iterator[list[Batch]]:
@@ -53,11 +92,11 @@ def epochs(job: Job, recipe: Recipe) -> Iterator[list[Batch]]:
         shuffles = [job.rng.permutation(count) for _ in range(-(-wanted // count))]
         order = _upload(np.concatenate(shuffles)[:wanted], job)
         if recipe.augment:
-            images = _cropped_and_flipped(job, order)
+            inputs = _cropped_and_flipped(job, order)
         else:
-            images = job.images.index_select(0, order)
+            inputs = job.inputs.index_select(0, order)
         sizes = batch_sizes(wanted, size)
-        yield list(zip(images.split(sizes), job.labels[order].split(sizes), strict=True))
+        yield list(zip(inputs.split(sizes), job.labels[order].split(sizes), strict=True))
 
 
 def batch_sizes(count: int, size: int) -> list[int]:
@@ -75,7 +114,7 @@ def log_class_shares(job: Job, classes: int) -> Tensor:
 
 
 def _cropped_and_flipped(job: Job, order: Tensor) -> Tensor:
-    _, height, width, _ = job.images.shape
+    _, height, width, _ = job.inputs.shape
     lines = []
     for side in (height, width):
         reach = max(1, side // 8)
@@ -84,8 +123,8 @@ def _cropped_and_flipped(job: Job, order: Tensor) -> Tensor:
     flipped = job.rng.random((len(order), 1)) < 0.5
     rows = _upload(lines[0], job)
     columns = _upload(np.where(flipped, lines[1][:, ::-1], lines[1]), job)
-    return job.images[order[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return job.inputs[order[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
 def _upload(values: NDArray[Any], job: Job) -> Tensor:
-    return torch.from_numpy(values).to(job.images.device)
+    return torch.from_numpy(values).to(job.inputs.device)

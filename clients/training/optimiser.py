@@ -1,4 +1,4 @@
-"""Fused SGD and Adam steps, for one model or for rows of a stack of models.
+"""Fused SGD, Adam and AdamW steps, for one model or for rows of a stack of models.
 
 PyTorch's optimiser classes would cost every worker seconds of imports, and cannot step some rows.
 """
@@ -8,29 +8,45 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from clients.training.jobs import Recipe
 
 
+def adjust(
+    gradients: Sequence[Tensor], now: Sequence[Tensor], start: Sequence[Tensor], recipe: Recipe
+) -> None:
+    """Add FedProx's term, then clip. Each gradient has a leading axis for the model."""
+    if recipe.proximal_mu:
+        for gradient, parameter, received in zip(gradients, now, start, strict=True):
+            gradient.add_(parameter.detach() - received, alpha=recipe.proximal_mu)
+    if recipe.clip_norm:
+        squares = [gradient.square().reshape(len(gradient), -1).sum(1) for gradient in gradients]
+        factors = (recipe.clip_norm / (torch.stack(squares).sum(0).sqrt() + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(factors.view(-1, *[1] * (gradient.ndim - 1)))
+
+
 class Optimiser:
     def __init__(self, parameters: Sequence[Tensor], recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self.live = recipe, parameters
         self.parameters = [parameter.detach() for parameter in parameters]
-        self.start = [p.clone() for p in self.parameters] if recipe.proximal_mu else []
-        is_adam = recipe.optimizer == "adam"
+        is_adam = recipe.optimizer != "sgd"
         self.means = self._zeros() if is_adam or recipe.momentum else []
         self.squares = self._zeros() if is_adam else []
         self.adam_steps: dict[int | None, list[Tensor]] = {}
 
-    def step(self, gradients: Sequence[Tensor], rows: slice | None = None) -> None:
+    def zero_grad(self) -> None:
+        for parameter in self.live:
+            parameter.grad = None
+
+    def step(self, gradients: Sequence[Tensor] = (), rows: slice | None = None) -> None:
         """Each gradient must have its parameter's memory layout, which fused kernels assume."""
+        gradients = gradients or [
+            torch.zeros_like(p) if p.grad is None else p.grad for p in self.live
+        ]
         recipe, parameters = self.recipe, _rows(self.parameters, rows)
-        if recipe.proximal_mu:
-            for gradient, now, start in zip(
-                gradients, parameters, _rows(self.start, rows), strict=True
-            ):
-                gradient.add_(now - start, alpha=recipe.proximal_mu)
         if recipe.optimizer == "sgd":
             sgd(
                 parameters,
@@ -53,7 +69,7 @@ class Optimiser:
     def _adam(self, gradients: list[Tensor], row: int | None) -> None:
         if row not in self.adam_steps:
             self.adam_steps[row] = [p.new_zeros(()) for p in self.parameters]
-        adam(
+        (adam if self.recipe.optimizer == "adam" else adamw)(
             _rows(self.parameters, row),
             gradients,
             _rows(self.means, row),

@@ -1,14 +1,18 @@
-"""The path for any `nn.Module`: one client after another, on one model that is kept."""
+"""The path for any `nn.Module` and any `Client`: one client after another."""
 
+import random
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clients.training.jobs import Job, Recipe, Weights, epochs, log_class_shares, normalise
+from clients.client import Client
+from clients.training.context import ClientContext
+from clients.training.jobs import Job, Recipe, Trained, Weights, normalise
 from clients.training.optimiser import Optimiser
 
 _SCORING_BATCH = 128
@@ -23,52 +27,65 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def all_seeded(seed: int) -> Iterator[None]:
+    """For a user's code, which may draw from NumPy's and Python's generators too."""
+    with seeded(seed):
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        yield
+
+
+class _BuiltIn(Client):
+    def optimizer(self, model: nn.Module) -> Optimiser:
+        return Optimiser([p for p in model.parameters() if p.requires_grad], self.context.settings)
+
+
 class PlainPath:
     stack_size = 1
 
-    def __init__(self, model: nn.Module, classes: int) -> None:
-        # A stranger's forward() may call view(), which channels-last would break.
-        known = ("torch.", "torchvision.", "clients.")
-        is_known = all(type(layer).__module__.startswith(known) for layer in model.modules())
-        self.layout = torch.channels_last if is_known else torch.contiguous_format
+    def __init__(self, model: nn.Module, classes: int, *, channels_last: bool = True) -> None:
+        # A stranger's code may call view(), which channels-last would break.
+        known = ("torch.", "torchvision.", "timm.", "clients.")
+        channels_last &= all(type(layer).__module__.startswith(known) for layer in model.modules())
+        channels_last &= all(parameter.ndim < 5 for parameter in model.parameters())
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.model, self.classes = model.to(memory_format=self.layout), classes
 
-    def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Weights]:
+    def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]:
         [job] = jobs
-        self._load(weights)
-        self.model.train()
-        parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        optimiser = Optimiser(parameters, recipe)
-        shares = log_class_shares(job, self.classes) if recipe.balanced_loss else 0.0
-        with seeded(int(job.rng.spawn(1)[0].integers(2**62))):
-            for batches in epochs(job, recipe):
-                for images, labels in batches:
-                    with torch.autocast(images.device.type, torch.bfloat16, enabled=recipe.bf16):
-                        loss = F.cross_entropy(self.model(self._inputs(images)) + shares, labels)
-                    self.model.zero_grad()
-                    loss.backward()
-                    optimiser.step(
-                        [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-                    )
-        return [weights_of(self.model)]
+
+        def received() -> nn.Module:
+            return _load(deepcopy(self.model), weights)
+
+        # A user's client gets a copy, so that what it does to the model cannot reach the next.
+        model = received() if job.method else _load(self.model, weights)
+        method = job.method or _BuiltIn()
+        method.context = ClientContext(job, recipe, self.classes, self._inputs, received)
+        with (all_seeded if job.method else seeded)(int(job.rng.spawn(1)[0].integers(2**62))):
+            metrics = method.train(model.train()) or {}
+        return [Trained(weights_of(model), {str(k): float(v) for k, v in metrics.items()})]
 
     @torch.no_grad()
-    def logits(self, models: Sequence[Weights], images: Tensor) -> Tensor:
-        self.model.eval()
+    def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
         outputs = []
         for weights in models:
-            self._load(weights)
+            model = _load(self.model, weights).eval()
             with seeded(0):
-                batches = images.split(_SCORING_BATCH)
-                outputs.append(torch.cat([self.model(self._inputs(batch)) for batch in batches]))
+                batches = inputs.split(_SCORING_BATCH)
+                outputs.append(torch.cat([model(self._inputs(batch)) for batch in batches]))
         return torch.stack(outputs)
 
-    def _inputs(self, images: Tensor) -> Tensor:
-        return normalise(images.permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout))
+    def _inputs(self, inputs: Tensor) -> Tensor:
+        if inputs.dtype != torch.uint8:
+            return inputs.clone()  # a model may change its input in place
+        return normalise(inputs.permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout))
 
-    def _load(self, weights: Weights) -> None:
-        for name, tensor in self.model.state_dict().items():
-            tensor.copy_(torch.tensor(weights[name]))
+
+def _load(model: nn.Module, weights: Weights) -> nn.Module:
+    for name, tensor in model.state_dict().items():
+        tensor.copy_(torch.tensor(weights[name]))
+    return model
 
 
 def weights_of(model: nn.Module) -> Weights:

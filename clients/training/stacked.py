@@ -10,9 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clients.data.examples import Shape
-from clients.training.jobs import Batch, Job, Recipe, Weights, epochs, log_class_shares, normalise
+from clients.training.jobs import (
+    Batch,
+    Job,
+    Recipe,
+    Trained,
+    Weights,
+    epochs,
+    log_class_shares,
+    normalise,
+)
 from clients.training.layers import StackedLayer, State, is_customised, stacked_form
-from clients.training.optimiser import Optimiser
+from clients.training.optimiser import Optimiser, adjust
 
 # On a CPU, stacking pays while a model's overhead outweighs its arithmetic and fits the cache.
 _CPU_WIDEST, _CPU_MOST_PARAMETERS, _CPU_BUDGET = 40_000, 500_000, 2_000_000
@@ -29,13 +38,18 @@ class _Stage:
 
 class StackedPath:
     def __init__(
-        self, model: nn.Module, stages: list[_Stage], classes: int, images_at_once: int, batch: int
+        self,
+        model: nn.Module,
+        stages: list[_Stage],
+        classes: int,
+        examples_at_once: int,
+        batch: int,
     ) -> None:
         self.model, self.stages, self.classes = model, stages, classes
         self.device = next(model.parameters()).device
         self.parameters = [name for name, _ in model.named_parameters()]
-        self.images_at_once = images_at_once
-        self.stack_size = min(max(1, images_at_once // batch), 100)
+        self.examples_at_once = examples_at_once
+        self.stack_size = min(max(1, examples_at_once // batch), 100)
 
     @classmethod
     def of(cls, model: nn.Module, shape: Shape, batch_size: int) -> "StackedPath | None":
@@ -64,40 +78,53 @@ class StackedPath:
             return None
         return cls(model, stages, x.shape[1], _CPU_BUDGET * room // widest, batch_size)
 
-    def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Weights]:
+    def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]:
         """Fastest with `jobs` sorted by size, so that equal batches sit side by side."""
         state = self._stack([weights] * len(jobs))
+        start = [state[name][0].clone() for name in self.parameters if recipe.proximal_mu]
         optimiser = Optimiser([state[name] for name in self.parameters], recipe)
         if recipe.balanced_loss:
             shares = torch.stack([log_class_shares(job, self.classes) for job in jobs])[..., None]
+        totals, counts = torch.zeros(len(jobs), device=self.device), np.zeros(len(jobs))
         self.model.train()
-        for rows, images, labels in _steps(jobs, recipe):
+        for rows, inputs, labels in _steps(jobs, recipe):
             active = {name: tensor[rows] for name, tensor in state.items()}
             parameters = [active[name].requires_grad_() for name in self.parameters]
             with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.bf16):
-                logits = self._forward(active, images)
+                logits = self._forward(active, inputs)
                 if recipe.balanced_loss:
                     logits = logits + shares[rows]
-                loss = F.cross_entropy(logits, labels, reduction="sum") / labels.shape[1]
-            gradients = torch.autograd.grad(loss, parameters)
-            optimiser.step([gradient.contiguous() for gradient in gradients], rows)
+                losses = F.cross_entropy(logits, labels, reduction="none").sum(1)
+            loss = losses.sum() / labels.shape[1]
+            gradients = [each.contiguous() for each in torch.autograd.grad(loss, parameters)]
+            adjust(gradients, parameters, start, recipe)
+            optimiser.step(gradients, rows)
+            totals[rows] += losses.detach()
+            counts[rows] += labels.shape[1]
         arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
-        return [{k: values[row, ...] for k, values in arrays.items()} for row in range(len(jobs))]
+        return [
+            Trained(
+                {name: values[row, ...] for name, values in arrays.items()}, {"train_loss": loss}
+            )
+            for row, loss in enumerate((totals.cpu().numpy() / counts).tolist())
+        ]
 
     @torch.no_grad()
-    def logits(self, models: Sequence[Weights], images: Tensor) -> Tensor:
+    def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
         self.model.eval()
-        outputs, at_once = [], max(1, self.images_at_once // 64)
+        outputs, at_once = [], max(1, self.examples_at_once // 64)
         for start in range(0, len(models), at_once):
             stack = models[start : start + at_once]
             state = self._stack(stack)
-            batches = images.split(min(256, self.images_at_once // len(stack)))
+            batches = inputs.split(min(256, self.examples_at_once // len(stack)))
             outputs.append(torch.cat([self._forward(state, batch[None]) for batch in batches], 2))
         return torch.cat(outputs).mT
 
-    def _forward(self, state: State, images: Tensor) -> Tensor:
-        x = images.permute(0, 4, 2, 3, 1).to(torch.float32, memory_format=torch.contiguous_format)
-        x = normalise(x)
+    def _forward(self, state: State, inputs: Tensor) -> Tensor:
+        is_images = inputs.dtype == torch.uint8
+        x = inputs.permute(0, 4, 2, 3, 1) if is_images else inputs.movedim(1, -1)
+        x = x.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
+        x = normalise(x) if is_images else x
         for stage in self.stages:
             x = stage.run(stage.layer, x, {own: state[name] for own, name in stage.names.items()})
         return x
@@ -117,6 +144,6 @@ def _steps(jobs: Sequence[Job], recipe: Recipe) -> Iterator[tuple[slice, Tensor,
             for size, neighbours in groupby(step, key=lambda batch: len(batch[1]) if batch else 0):
                 batches: list[Batch] = list(neighbours)
                 if size:
-                    images, labels = map(torch.stack, zip(*batches, strict=True))
-                    yield slice(start, start + len(batches)), images, labels
+                    inputs, labels = map(torch.stack, zip(*batches, strict=True))
+                    yield slice(start, start + len(batches)), inputs, labels
                 start += len(batches)

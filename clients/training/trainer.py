@@ -1,6 +1,8 @@
 """One model on one device, kept between rounds, that trains and scores any weights."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 
 from clients.data.examples import Shape
 from clients.memory import is_out_of_memory
-from clients.training.jobs import Job, Recipe, Weights
+from clients.training.jobs import Job, Path, Recipe, Trained, Weights
 from clients.training.plain import PlainPath, weights_of
 from clients.training.stacked import StackedPath
 
@@ -25,12 +27,12 @@ class Trainer:
         batch_size: int,
         stacked: bool = True,
     ) -> None:
-        self.device, self.batch_size = device, batch_size
+        self.device, self.classes, self.batch_size = device, classes, batch_size
         self.initial_weights = weights_of(model)
         named = model.to(device).named_parameters(remove_duplicate=False)
         self.parameters = [name for name, parameter in named if parameter.requires_grad]
         tuned = StackedPath.of(model, shape, batch_size) if stacked else None
-        self.path = tuned or PlainPath(model, classes)
+        self.path: Path = tuned or PlainPath(model, classes)
 
     def place(self, values: NDArray[np.generic]) -> Tensor:
         """Make an array resident on the device. On a CPU this copies nothing."""
@@ -53,20 +55,27 @@ class Trainer:
 
     def train(
         self, weights: Weights, jobs: Sequence[Job], recipe: Recipe
-    ) -> Iterator[tuple[int, Weights | Exception]]:
-        """Yield each job's position, and its weights or the exception that stopped it."""
+    ) -> Iterator[tuple[int, Trained | Exception]]:
+        """Yield each job's position, and its result or the exception that stopped it."""
         order = sorted(range(len(jobs)), key=lambda position: -len(jobs[position].labels))
-        stacks = -(-len(jobs) // self.path.stack_size)
-        for stack in np.array_split(order, stacks) if jobs else ():
+        built_in = [position for position in order if not jobs[position].method]
+        stacks = np.array_split(built_in, -(-len(built_in) // self.path.stack_size) or 1)
+        alone = [[position] for position in order if jobs[position].method]
+        for stack in filter(None, [*(stack.tolist() for stack in stacks), *alone]):
             results = self._train_stack(weights, [jobs[position] for position in stack], recipe)
-            yield from zip(stack.tolist(), results, strict=True)
+            yield from zip(stack, results, strict=True)
+
+    @cached_property
+    def _path_for_own_clients(self) -> Path:
+        return PlainPath(deepcopy(self.path.model), self.classes, channels_last=False)
 
     def _train_stack(
         self, weights: Weights, jobs: Sequence[Job], recipe: Recipe
-    ) -> Sequence[Weights | Exception]:
+    ) -> Sequence[Trained | Exception]:
+        path = self._path_for_own_clients if jobs[0].method else self.path
         states = [job.rng.bit_generator.state for job in jobs]
         try:
-            return self.path.train(weights, jobs, recipe)
+            return path.train(weights, jobs, recipe)
         except Exception as error:
             if is_out_of_memory(error):  # the machine's failure, and not the client's
                 raise
@@ -77,6 +86,6 @@ class Trainer:
             job.rng.bit_generator.state = state
         return [self._train_stack(weights, [job], recipe)[0] for job in jobs]
 
-    def logits(self, models: Sequence[Weights], images: Tensor) -> NDArray[np.float32]:
-        """[model, image, class]"""
-        return self.path.logits(models, images).float().cpu().numpy()
+    def logits(self, models: Sequence[Weights], inputs: Tensor) -> NDArray[np.float32]:
+        """[model, example, class]"""
+        return self.path.logits(models, inputs).float().cpu().numpy()

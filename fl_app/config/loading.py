@@ -8,7 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from fl_app.config.checks import check, validate
+from fl_app.config.checks import check
+from fl_app.config.options import validate
 from fl_app.config.overrides import Settings, apply, dotted, spell_out
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config, Section

@@ -1,17 +1,48 @@
-"""Holds a component's options to the signature of the code that will receive them."""
+"""Holds settings to a schema, and options to the signature of the code that will receive them."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, TypeVar, get_args
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from fl_app.errors import InputError
 from strategies.plugins import suggest
 
+Model = TypeVar("Model", bound=BaseModel)
+
 _PLAIN = (bool, int, float, str, tuple, list, type(None))
 _LENIENT = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+
+
+def validate(schema: type[Model], settings: dict[str, Any]) -> Model:
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        lines = {}
+        for problem in error.errors():
+            path, known = _locate(schema, problem["loc"])
+            unknown = problem["type"] == "extra_forbidden"
+            cause = f"unknown key. {suggest(path[-1], known)}" if unknown else explain(problem)
+            lines[".".join(path)] = cause  # of a union's complaints, the last is the telling one
+        raise InputError("\n".join(f"{k}: {v}" if k else v for k, v in lines.items())) from error
+
+
+def _locate(schema: Any, location: tuple[int | str, ...]) -> tuple[list[str], list[str]]:
+    """The keys that lead to a problem, without pydantic's labels, and the last one's siblings."""
+    path, known = [], []
+    for part in map(str, location):
+        kinds = [schema, *get_args(schema)]
+        if getattr(schema, "__origin__", None) in (dict, list):
+            schema = kinds[-1]
+        elif section := next((k for k in kinds if hasattr(k, "model_fields")), None):
+            known = list(section.model_fields)
+            schema = section.model_fields[part].annotation if part in known else None
+        else:
+            break
+        path.append(part)
+    return path, known
 
 
 def check_options(

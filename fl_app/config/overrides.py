@@ -2,22 +2,23 @@
 
 import copy
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
+from fl_app.config.names import data_set_names
 from fl_app.config.reader import parse_yaml
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
-from fl_app.experiment.builders import data_set_names
 from strategies.plugins import file_of, spelled_like
 
 Settings = dict[str, Any]
 
-_COMPONENTS = ("edge", "server", "model", "attack", "data.partition")
+_COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition")
 _NAMED = (*_COMPONENTS, "data", "training.schedule")
-_REFERENCES = (*(f"{key}.name" for key in _COMPONENTS), "model.qnode")
+_REFERENCES = (*(f"{key}.name" for key in _COMPONENTS), "model.qnode", "client.server_app")
 _TEXT = ("data", "data.name", "data.dir", "outliers.data")
 _KEPT_ON_RENAMING = {"attack": set(Attack.model_fields)}
 
@@ -28,13 +29,16 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in rounds=5")
-        is_path = key in _TEXT + _REFERENCES and not text.startswith(("{", '"', "'", "null"))
+        is_path = _unchained(key) in _TEXT + _REFERENCES and not text.startswith(
+            ("{", '"', "'", "null")
+        )
         parsed[key] = text if is_path else parse_yaml(text, f"--set {key}", key)
     return parsed
 
 
 def spell_out(key: str, value: Any, base: Path) -> Any:
     """Expand bare names to sections, and make paths absolute from `base`."""
+    key = _unchained(key)
     if isinstance(value, os.PathLike):
         value = str(base / value)
     if key in _NAMED and isinstance(value, str):
@@ -47,7 +51,7 @@ def spell_out(key: str, value: Any, base: Path) -> Any:
         return value
     if key == "data.dir" or (key in _TEXT and _is_path(value, base)):
         return _absolute(value, base)
-    if key in _REFERENCES and ":" in value:
+    if key in (*_REFERENCES, *_TEXT) and ":" in value and not value.startswith(FLOWER_DATASETS):
         location, _, attribute = value.rpartition(":")
         beside = f"{location.replace('.', '/')}.py"
         if file_of(value) or (base / beside).is_file():
@@ -58,7 +62,13 @@ def spell_out(key: str, value: Any, base: Path) -> Any:
 def _is_path(name: str, base: Path) -> bool:
     if name.startswith(FLOWER_DATASETS) or spelled_like(name, data_set_names()):
         return False
-    return os.sep in name or name.endswith(".npz") or os.path.exists(base / name)  # noqa: PTH110
+    looks_like_one = (os.sep in name or name.endswith(".npz")) and not file_of(name)
+    return looks_like_one or os.path.exists(base / name)  # noqa: PTH110
+
+
+def _unchained(key: str) -> str:
+    """`edge.then.name` is read as `edge.name` is."""
+    return re.sub(r"^(edge|server)(\.then|\.strategy)+", r"\1", key)
 
 
 def _absolute(path: str, base: Path) -> str:
@@ -78,7 +88,7 @@ def apply(settings: Settings, overrides: Settings) -> Settings:
                 raise InputError(f"{key}: {'.'.join(parents[:depth])} has no keys under it")
         path, value = ".".join(parents), overrides[key]
         renamed = last == "name" and not spelled_like(str(value), [str(section.get("name"))])
-        if renamed and path in _COMPONENTS:  # the old component's options go with it
+        if renamed and _unchained(path) in _COMPONENTS:  # the old component's options go with it
             for option in section.keys() - _KEPT_ON_RENAMING.get(path, set()):
                 del section[option]
         section[last] = copy.deepcopy(value)

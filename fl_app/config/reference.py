@@ -32,7 +32,7 @@ def _rows(section: type[BaseModel], prefix: str) -> Iterator[str]:
             continue
         if meaning:
             yield f"| `{prefix}{key}` | {_default(field.default)} | {meaning} |"
-        if nested:
+        if nested and nested is not section:
             yield from _rows(nested, f"{prefix}{key}.")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 from platformdirs import user_cache_dir
@@ -53,6 +54,16 @@ class Component(Section):
 class Strategy(Component):
     true_attacker_count: bool = False
     """Tell `krum`, `multikrum`, `bulyan` or `trimmed-mean` how many of its senders attack."""
+    then: "Strategy | None" = None
+    """The next strategy, which gets what this one keeps and bounds."""
+
+    @property
+    def stages(self) -> list["Strategy"]:
+        return [self, *(self.then.stages if self.then else ())]
+
+    @property
+    def label(self) -> str:
+        return " then ".join(PurePath(stage.name).name for stage in self.stages)
 
 
 def _default_data_folder() -> str:
@@ -61,14 +72,20 @@ def _default_data_folder() -> str:
 
 
 class Data(Section):
-    name: str = "digits"
-    """A data set from `hedgerow list`, a folder of images, an npz file, or `flwr:NAME`."""
+    model_config = ConfigDict(extra="allow")  # a plug-in's options
+
+    name: str | None = "digits"
+    """A data set from `hedgerow list`, a path, `flwr:NAME`, or a function as `file.py:name`."""
     dir: str = Field(default_factory=_default_data_folder)
     """Where named data sets are kept: `$HEDGEROW_DATA`, else the user's cache folder."""
     size: Annotated[Count, Field(le=1024)] | None = None
     """Resize the images to this side, by averaging."""
     range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     """The values that become black and white in images of over 8 bits. By default, their span."""
+    mean: float | list[float] | None = None
+    """With `std`: the model sees (pixel - mean) / std, for pixels from 0 to 1. By default 0.5."""
+    std: Positive | list[Positive] | None = None
+    """One number, or one for each channel. By default 0.25."""
     subfolders: bool = False
     """Folders inside a class's folder are never classes, even where their names repeat."""
     label: Text | None = None
@@ -80,16 +97,16 @@ class Data(Section):
     subset: Text | None = None
     """The subset of a Flower Datasets set, or the side of the MedMNIST file to read."""
     limit: Count | None = None
-    """The clients share only this many images."""
+    """The clients share only this many examples."""
     validation: Annotated[Share, Field(lt=1)] = 0.1
     """Share of the training set kept for the servers.
 
     A source's own validation split replaces it, unless it is 0.
     """
     scoring: Count | None = None
-    """Strategies, calibration and the screen see only this many of the validation images."""
+    """Strategies, calibration and the screen see only this many of the validation examples."""
     partition: Component = Component(name="iid")
-    """How the images are shared out. Ignored where the data names its clients."""
+    """How the examples are shared out. Ignored where the data names its clients."""
 
 
 class Topology(Section):
@@ -130,8 +147,8 @@ class Training(Section):
     steps: Count | None = None
     """Batches in each round, in place of `epochs`."""
     batch_size: Count = 32
-    """A last batch of one image joins the batch before it."""
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    """A last batch of one example joins the batch before it."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     """Its state starts afresh each round."""
     lr: Positive = 0.02
     """The learning rate in round 1."""
@@ -139,7 +156,9 @@ class Training(Section):
     momentum: Annotated[Share, Field(lt=1)] = 0.9
     """For `sgd`."""
     weight_decay: NonNegative = 0.0
-    """L2 penalty on all parameters."""
+    """L2 penalty on all parameters. `adamw` applies it apart from the gradient."""
+    clip_norm: Positive | None = None
+    """Scale each batch's gradient down to at most this length."""
     balanced_loss: bool = False
     """Add the log of the client's class shares to the logits in its loss."""
     augment: bool = False
@@ -197,8 +216,10 @@ class Config(Section):
     """`auto` takes a CUDA GPU where there is one, and else the CPU."""
     data: Data = Field(default_factory=Data)
     topology: Topology = Topology()
-    model: Component = Component(name="cnn")
+    model: Component | None = Component(name="cnn")
     """The model and its options."""
+    client: Component | None = None
+    """A `hedgerow.Client` or a Flower ClientApp, and its options. Absent, the built-in training."""
     training: Training = Training()
     edge: Strategy | None = None
     """The edges' strategy: `class-audit` unless named. A flat federation has none."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fl_app.config.names import own_code
 from fl_app.config.schema import Config, Data, Section
 from fl_app.deploy import keys
 from fl_app.deploy.bundle import Bundle, Hosting, Known, Participant
@@ -20,7 +21,6 @@ from fl_app.deploy.plan import (
     read_plan,
 )
 from fl_app.errors import InputError
-from fl_app.experiment.builders import own_code
 from fl_app.experiment.topology import Layout, lay_out
 from fl_app.runs.files import read_json, write_atomically
 from fl_app.runs.folder import refuse_if_used

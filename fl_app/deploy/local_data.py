@@ -1,5 +1,6 @@
-"""A deployed participant's images: its own files or, in a rehearsal, its share of a named set."""
+"""A deployed participant's examples: its own files or, in a rehearsal, its share of a named set."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +10,15 @@ import numpy as np
 from clients.data.examples import DataSet, Examples
 from clients.data.images import ImageSpec
 from clients.data.names import listed, position_of
+from clients.data.specs import InputSpec, no_examples
 from clients.data.splits import Splits, divide_validation, stratified_order
 from clients.seeds import derive
+from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.errors import InputError, blaming
-from fl_app.experiment.builders import read_data, read_options
 from fl_app.experiment.data import federate, spec_for, split_data
+from fl_app.experiment.sources import read_data, read_options
 
 
 @dataclass(frozen=True)
@@ -26,28 +29,50 @@ class LocalData:
 
     @property
     def needs_examples(self) -> bool:
-        return self.participant.role != "edge" or self.config.data.validation > 0
+        if self.participant.role == "client":
+            return not flower_app(self.config.client)
+        return (
+            self.config.data.validation > 0
+            if self.participant.above
+            else bool(self.config.data.name)
+        )
 
-    def own(self, kind: str, spec: ImageSpec | None = None) -> DataSet | None:
-        """The files that the bundle names. A relative path starts at the bundle."""
-        if (path := self.participant.paths.get(kind)) is None:
+    @property
+    def node_config(self) -> dict[str, str]:
+        """For a ClientApp, which reads its own files."""
+        return {"data-path": str(self._path("data"))} if "data" in self.participant.paths else {}
+
+    @property
+    def secret(self) -> int | None:
+        """A seed that only this server knows. A rehearsal has none, to equal its simulation."""
+        key = self.bundle.certificate_key.read_bytes()
+        is_real = self.participant.paths or flower_app(self.config.client)
+        return int.from_bytes(hashlib.sha256(key).digest()) if is_real else None
+
+    def _path(self, kind: str) -> Path:
+        """A relative one starts at the bundle."""
+        return self.bundle.path / Path(self.participant.paths[kind]).expanduser()
+
+    def own(self, kind: str, spec: InputSpec | None = None) -> DataSet | None:
+        """The files that the bundle names."""
+        if kind not in self.participant.paths:
             return None
         options = replace(read_options(self.config.data), is_whole=False)
-        if spec:
+        if isinstance(spec, ImageSpec):
             options = replace(options, ranges=spec.ranges)
         with blaming(kind):
-            return read_data(str(self.bundle.path / Path(path).expanduser()), options)
+            return read_data(str(self._path(kind)), options)
 
     def check(self) -> list[str]:
         """Read now what will be needed later, so that a wrong path does not surface mid-run."""
         lines = []
-        for kind, path in self.participant.paths.items():
+        for kind, path in self.participant.paths.items() if self.needs_examples else ():
             source = self.own(kind)
             assert source
             count = len(_part(source, kind))
             lines.append(f"Its {kind} is {count:,} examples in {path}: {listed(source.classes)}")
             lines += source.remarks
-        if not self.participant.paths:
+        if self.needs_examples and not self.participant.paths:
             split_data(self.config)
             lines.append(f"This is a rehearsal on {self.config.data.name}")
         layout, attack = self.participant.layout, self.config.attack
@@ -59,22 +84,21 @@ class LocalData:
             lines.append(f"This client ATTACKS, with {attack.name}")
         return lines
 
-    def of_server(self) -> tuple[DataSet, ImageSpec, Splits]:
+    def of_server(self) -> tuple[DataSet, InputSpec, Splits]:
         if (source := self.own("test")) is None:
             source, spec, splits = split_data(self.config)
             test = splits.test
         else:
-            spec = spec_for(source, self.config.data.size)
+            spec = spec_for(source, self.config)
             test = spec.encode(_part(source, "test"))
         held = self.validation(source.classes, spec)
         return source, spec, Splits(pool=np.arange(0), test=test, **held)
 
-    def validation(self, classes: Sequence[str], spec: ImageSpec) -> dict[str, Examples]:
+    def validation(self, classes: Sequence[str], spec: InputSpec) -> dict[str, Examples]:
         """The examples for `scoring`, and those left for `tuning`."""
         data = self.config.data
         if not data.validation:
-            nothing = np.zeros((0, *spec.shape[1:], spec.shape[0]), np.uint8)
-            return divide_validation(Examples(nothing, np.arange(0)), None)
+            return divide_validation(no_examples(spec), None)
         if (source := self.own("validation", spec)) is None:
             self._refuse_to_rehearse("validation")
             source, _, splits = split_data(self.config)
@@ -84,7 +108,9 @@ class LocalData:
         held = held[stratified_order(held.labels, derive(self.config.seed, "split"))]
         return divide_validation(_aligned(held, source, classes, spec), data.scoring)
 
-    def training(self, classes: Sequence[str], spec: ImageSpec) -> Examples:
+    def training(self, classes: Sequence[str], spec: InputSpec) -> Examples:
+        if not self.needs_examples:
+            return no_examples(spec)
         if source := self.own("data", spec):
             return _aligned(_part(source, "data"), source, classes, spec)
         self._refuse_to_rehearse("data")
@@ -108,7 +134,7 @@ def _part(source: DataSet, kind: str) -> Examples:
     return part
 
 
-def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: ImageSpec) -> Examples:
+def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: InputSpec) -> Examples:
     """Numbered and sized as the global server's, whichever of its classes this site has."""
     numbers = [position_of(name, classes) for name in source.classes]
     if unknown := [source.classes[n] for n in np.unique(part.labels) if numbers[n] is None]:

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from clients.data.names import listed
-from fl_app.config.checks import validate
 from fl_app.config.loading import Document, load_config, presets, read_document
+from fl_app.config.names import attack_class, flower_app
+from fl_app.config.options import validate
 from fl_app.config.overrides import apply, spell_out
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config, Count, Positive, Section
 from fl_app.errors import InputError
-from fl_app.experiment.builders import attack_class
 
 SERVER = "server"
 
@@ -127,8 +127,10 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
         document = read_document(given if given in presets() else base / str(given))
     topology = {"topology.clients": clients, "topology.edges": edges}
     settings = apply(document.settings, spell_out("", plan.set, base) | topology)
+    if plan.server.test:  # even beside a ClientApp, the server then has data to score on
+        settings.setdefault("data", {})
     config = load_config(Document(document.name, settings, None, base), {})
-    seats = [seat for seat in (config.edge, config.server) if seat]
+    seats = [stage for seat in (config.edge, config.server) if seat for stage in seat.stages]
     simulated_only = {
         "oracle": any(seat.name == "oracle" for seat in seats),
         "true_attacker_count": any(seat.true_attacker_count for seat in seats),
@@ -140,13 +142,13 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
     if feature := next(filter(simulated_only.get, simulated_only), None):
         raise InputError(f"experiment: {feature} exists only in simulation")
     has_paths = any(paths_of(site) for site in plan.sites().values())
-    if has_paths:
+    if has_paths and config.data.name:
         _refuse_missing_paths(plan, config)
     if has_paths and config.outliers and config.outliers.data:
         raise InputError("experiment: outliers are added only in a simulation or a rehearsal")
     written = [*plan.set, *(given if isinstance(given, dict) else ())]
     is_named = any(key.partition(".")[0] == "attack" for key in written)
-    is_real = has_paths or Path(config.data.name).is_absolute()
+    is_real = has_paths or Path(config.data.name or "").is_absolute() or flower_app(config.client)
     if is_real and config.attack and config.attack.clients and not is_named:
         raise InputError(
             f"experiment: {given} has {config.attack.clients:.0%} of the clients attack with "
@@ -167,7 +169,7 @@ def _refuse_missing_paths(plan: Plan, config: Config) -> None:
         is_client = isinstance(site, ClientPlan)
         needed = {
             "test": name == SERVER,
-            "data": is_client,
+            "data": is_client and not flower_app(config.client),
             "validation": screens if is_client else config.data.validation,
         }
         missing += [f"`{k}` for {name}" for k in needed if needed[k] and k not in paths_of(site)]

@@ -11,9 +11,10 @@ from uuid import uuid4
 from pydantic import BaseModel
 
 from clients.data.examples import Examples
-from clients.data.images import ImageSpec
 from clients.data.screen import Screen
-from edge.messages import Envelope, Reply, RoundRequest, Send
+from clients.data.specs import InputSpec
+from edge.messages import Envelope, Reply, RoundRequest
+from edge.transport.codec import decode, encode
 from edge.transport.relay import NotReadyError
 from edge.transport.remote_nodes import RemoteNodes
 from fl_app.deploy.history import History
@@ -25,10 +26,10 @@ from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.interface.progress import round_line
 from fl_app.launch.resources import thread_count
 from fl_app.runs.files import csv_text, write_atomically
-from fl_app.runs.folder import Checkpoint, RunFolder, lock
+from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.manifest import write_manifest
-from fl_app.runs.recorder import Decision, Recorder
-from fl_app.tiers.client import LocalClient, answer_as_clients
+from fl_app.runs.recorder import Recorder
+from fl_app.tiers.client import Answer, LocalClient, States, answer_as_clients
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.global_server import run_rounds
 from fl_app.tiers.tier import Tier
@@ -42,15 +43,13 @@ class RunSetup(BaseModel, frozen=True):
     """Travels down with each request, so that every site agrees on the classes and the inputs."""
 
     classes: tuple[str, ...]
-    spec: ImageSpec
+    spec: InputSpec
     is_rehearsal: bool
 
 
 class _AnnouncingRecorder(Recorder):
-    def record(
-        self, checkpoint: Checkpoint, facts: dict[str, Any], decisions: list[Decision]
-    ) -> dict[str, Any]:
-        record = super().record(checkpoint, facts, decisions)
+    def record(self, *arguments: Any) -> dict[str, Any]:
+        record = super().record(*arguments)
         log.info("%s  %s", round_line(record, self.folder.config.rounds), record.get("note", ""))
         return record
 
@@ -77,7 +76,8 @@ def be_global_server(data: LocalData, remote: RemoteNodes) -> None:
         write_atomically(identity, uuid4().hex)
     source, spec, splits = data.of_server()
     facts = overview.data_facts(participant.paths.get("test", config.data.name), source, spec)
-    facts["Examples"] = overview.held_out_counts(splits)
+    if source.classes:
+        facts["Examples"] = overview.held_out_counts(splits)
     facts |= overview.federation_facts(config, layout, ())
     shown = overview.Overview(
         facts=facts, remarks=[*source.remarks, *overview.setting_remarks(config)]
@@ -92,7 +92,7 @@ def be_global_server(data: LocalData, remote: RemoteNodes) -> None:
     recorder = _AnnouncingRecorder(
         folder, evaluator, layout, source.classes, spec, knows_attackers=config.attack is not None
     )
-    tier = Tier(Runtime(config, classes, splits.scoring), layout, None, remote.quorum)
+    tier = Tier(Runtime(config, classes, splits.scoring), layout, None, remote.quorum, data.secret)
     with lock(folder.path):
         run_rounds(tier, recorder, _NodesBelow(remote, heading))
     _dismiss(remote, heading, 2 * _STOP_SECONDS)
@@ -133,19 +133,20 @@ class EdgeServer:
         send = partial(self.remote.ask, heading=heading, insist=False)
         clients, before = sorted(self.remote.members), history.before(request.round)
         reply, state = answer_as_edge(self._tiers[task.run], request, clients, send, before)
-        history.save(request.round, state)
+        if request.kind == "train":
+            history.save(request.round, state)
         return reply
 
     def _new_tier(self, setup: RunSetup) -> Tier:
         scoring = self.data.validation(setup.classes, setup.spec)["scoring"]
         runtime, own = Runtime(self.data.config, len(setup.classes), scoring), self.data.participant
-        return Tier(runtime, own.layout, own.number, self.remote.quorum)
+        return Tier(runtime, own.layout, own.number, self.remote.quorum, self.data.secret)
 
 
 @dataclass
 class Client:
     data: LocalData
-    _trainers: dict[str, Send] = field(default_factory=dict)
+    _trainers: dict[str, Answer] = field(default_factory=dict)
 
     def __call__(self, task: Envelope) -> Reply | None:
         [request], number = task.requests, self.data.participant.number or 0
@@ -154,19 +155,27 @@ class Client:
         log.info("Round %s", request.round)
         if task.run not in self._trainers:
             self._trainers = {task.run: self._new_trainer(_join(self.data, task), number)}
-        reply = self._trainers[task.run]([replace(request, nodes=[number])])[number]
+        # Evaluation follows training in each step, and may change a ClientApp's state too.
+        entries = 2 * self.data.config.topology.edge_rounds
+        history = History(self.data.bundle.history, task.run, entries)
+        entry = 2 * request.step + (request.kind == "evaluate")
+        states = decode(States, saved) if (saved := history.before(entry)) else {}
+        reply = self._trainers[task.run]([replace(request, nodes=[number])], states)[number]
+        if saved or any(states.values()):
+            history.save(entry, encode(states))
         if reply.error:
-            log.info("Training failed: %s", reply.error)
+            log.info("It failed: %s", reply.error)
         return reply
 
-    def _new_trainer(self, setup: RunSetup, number: int) -> Send:
+    def _new_trainer(self, setup: RunSetup, number: int) -> Answer:
         share = self._screened(self.data.training(setup.classes, setup.spec), setup)
         runtime = Runtime(self.data.config, len(setup.classes), share[:0])
+        own = {number: LocalClient(runtime, share, self.data.node_config)}
         if number in self.data.participant.layout.attackers:  # in a drill
             from fl_app.simulation.adversary import Adversary
 
-            return Adversary(runtime, {number: share}, frozenset([number])).answer
-        return partial(answer_as_clients, runtime, {number: LocalClient(runtime, share)})
+            return Adversary(runtime, own, frozenset([number])).answer
+        return partial(answer_as_clients, runtime, own)
 
     def _screened(self, share: Examples, setup: RunSetup) -> Examples:
         outliers = self.data.config.outliers

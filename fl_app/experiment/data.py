@@ -8,18 +8,21 @@ import numpy as np
 from clients.data.examples import DataError, DataSet, Examples, Indices
 from clients.data.images import ImageSpec, refuse_if_too_large
 from clients.data.outliers import add_outliers
+from clients.data.specs import ArraySpec, InputSpec
 from clients.data.splits import Splits, split
 from clients.seeds import derive
+from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
-from fl_app.errors import blaming
-from fl_app.experiment.builders import partition, read_outliers, read_source
+from fl_app.errors import InputError, blaming
+from fl_app.experiment.builders import partition
+from fl_app.experiment.sources import read_outliers, read_source
 from fl_app.experiment.topology import Layout, lay_out, share_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Federation:
     source: DataSet
-    spec: ImageSpec
+    spec: InputSpec
     splits: Splits
     rows: Sequence[Indices]
     """Where each client's clean examples are in the source. Its outliers follow those."""
@@ -28,24 +31,37 @@ class Federation:
     outlier_remarks: Sequence[str] = ()
 
 
-def spec_for(source: DataSet, size: int | None) -> ImageSpec:
-    shape = source.parts[0].shape
+def spec_for(source: DataSet, config: Config) -> InputSpec:
+    first, data = [*source.parts, source.train][0], config.data
+    shape, size = first.shape, data.size
+    if not first.are_images:
+        for_images = {
+            **{f"data.{key}": getattr(data, key) for key in ("size", "range", "mean", "std")},
+            "training.augment": config.training.augment,
+        }
+        if key := next(filter(for_images.get, for_images), None):
+            raise InputError(f"{key}: is for images, and the data has none")
+        return ArraySpec(shape=shape)
     return ImageSpec(shape=(shape[0], size, size) if size else shape, ranges=dict(source.ranges))
 
 
-def split_data(config: Config) -> tuple[DataSet, ImageSpec, Splits]:
+def split_data(config: Config) -> tuple[DataSet, InputSpec, Splits]:
     data = config.data
     source = read_source(data)
+    if data.name is None:
+        nothing = dict.fromkeys(("scoring", "tuning", "test"), source.train)
+        return source, spec_for(source, config), Splits(pool=np.arange(0), **nothing)
     with blaming("data"):
         if len(source.classes) < 2:
             raise DataError(
                 f"{data.name} has one class, {source.classes[0]!r}, and a classifier needs two"
             )
         splits = split(source, config.seed, data.validation, data.scoring, data.limit)
-        spec = spec_for(source, data.size)
-        refuse_if_too_large(
-            len(splits.pool) + splits.validation_count + len(splits.test), spec.shape
-        )
+        spec = spec_for(source, config)
+        if isinstance(spec, ImageSpec):
+            refuse_if_too_large(
+                len(splits.pool) + splits.validation_count + len(splits.test), spec.shape
+            )
         return source, spec, splits.encoded(spec.encode)
 
 
@@ -81,6 +97,8 @@ def federate(config: Config) -> Federation:
 
 def _share_out(config: Config, source: DataSet, pool: Indices) -> list[Indices]:
     count = config.topology.clients
+    if flower_app(config.client):  # which brings its own data
+        return [pool[:0]] * count
     if source.owners is None:
         rng = derive(config.seed, "partition")
         parts = partition(config.data.partition, source.train.labels[pool], count, rng)

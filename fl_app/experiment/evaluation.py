@@ -16,20 +16,23 @@ from strategies.logits import calibration_bias, cross_entropy, softmax
 class Evaluator:
     def __init__(self, config: Config, classes: int, splits: Splits) -> None:
         self.calibrates, self.classes = config.calibrate, classes
-        self.trainer = Runtime(config, classes, splits.scoring).trainer
+        self.runtime = Runtime(config, classes, splits.scoring)
         self.sets: dict[str, Examples] = {"test": splits.test, "tuning": splits.tuning}
         if config.calibrate:
             self.sets["scoring"] = splits.scoring
         if trigger := getattr(build_attack(config), "trigger", None):
             self.sets["triggered"] = trigger(splits.test)
-        self.images = {k: self.trainer.place(part.inputs) for k, part in self.sets.items() if part}
+        self.inputs = {k: self.runtime.trainer.place(v.inputs) for k, v in self.sets.items() if v}
 
     def measure(self, model: Weights, is_last: bool) -> tuple[dict[str, Any], Vector]:
         """Return the published model's figures, and the bias that it adds to its logits."""
+        if not self.inputs:
+            return dict.fromkeys(("accuracy", "validation_accuracy", "loss")), np.zeros(0)
+        trainer = self.runtime.trainer
         raw = {
             # A diverged model overflows. It is then wrong, which the figures should simply show.
-            name: np.nan_to_num(self.trainer.logits([model], images)[0]).clip(-1e30, 1e30)
-            for name, images in self.images.items()
+            name: np.nan_to_num(trainer.logits([model], inputs)[0]).clip(-1e30, 1e30)
+            for name, inputs in self.inputs.items()
         }
         bias: Vector = np.zeros(self.classes, np.float32)
         if self.calibrates:

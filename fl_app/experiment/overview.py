@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from clients.data.examples import DataSet, Examples
-from clients.data.images import ImageSpec, contrast_remarks
+from clients.data.images import contrast_remarks
 from clients.data.names import listed
+from clients.data.specs import InputSpec
 from clients.data.splits import TEST_SHARE, Splits
 from fl_app.config.schema import Config, Data
 from fl_app.experiment.data import Federation
@@ -47,9 +48,11 @@ def overview_of(config: Config, federation: Federation) -> Overview:
     source, splits = federation.source, federation.splits
     sizes = [len(rows) for rows in federation.rows]
     facts = data_facts(config.data.name, source, federation.spec)
-    facts["Examples"] = f"{sum(sizes):,} for training, {held_out_counts(splits)}"
+    if source.classes:
+        own = f"{sum(sizes):,}" if any(sizes) else "the ClientApp's own"
+        facts["Examples"] = f"{own} for training, {held_out_counts(splits)}"
     facts |= federation_facts(config, federation.layout, source.clients)
-    facts["Federation"] += f"; {_span(sizes)} examples each"
+    facts["Federation"] += f"; {_span(sizes)} examples each" * any(sizes)
     if config.outliers and config.outliers.data:
         added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
         facts["Outliers"] = (
@@ -59,13 +62,15 @@ def overview_of(config: Config, federation: Federation) -> Overview:
     remarks = [
         *source.remarks,
         *federation.outlier_remarks,
-        *_data_remarks(config.data, federation),
+        *(_data_remarks(config.data, federation) if source.classes else ()),
         *setting_remarks(config),
     ]
     return Overview(facts=facts, remarks=remarks)
 
 
-def data_facts(name: str, source: DataSet, spec: ImageSpec) -> dict[str, str]:
+def data_facts(name: str | None, source: DataSet, spec: InputSpec) -> dict[str, str]:
+    if not source.classes:
+        return {"Data": "the ClientApp's own, with no test set at the server"}
     return {
         "Data": f"{name}, as {spec.describe()}",
         "Classes": f"{len(source.classes)}: {listed(source.classes, _MOST_NAMES)}",
@@ -80,11 +85,12 @@ def held_out_counts(splits: Splits) -> str:
 def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> dict[str, str]:
     who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
     tiers = f"under {len(layout.edges)} edges" if layout.edges else "with no edges"
-    at_edges = f"{config.edge.name} at the edges, " if config.edge else ""
+    trained = " by ".join(each.name for each in (config.model, config.client) if each)
+    at_edges = f"{config.edge.label} at the edges, " if config.edge else ""
     facts = {
         "Federation": f"{who} {tiers}",
-        "Training": f"{config.model.name} for {config.rounds} rounds",
-        "Strategies": f"{at_edges}{config.server.name} at the server",
+        "Training": f"{trained} for {config.rounds} rounds",
+        "Strategies": f"{at_edges}{config.server.label} at the server",
         "Attack": "none",
     }
     if config.attack and layout.attackers:
@@ -96,7 +102,7 @@ def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> di
 
 
 def setting_remarks(config: Config) -> Iterator[str]:
-    if not config.edge and config.server.name in _UNDEFENDED:
+    if not config.edge and all(stage.name in _UNDEFENDED for stage in config.server.stages):
         yield "This flat federation is undefended. A defence would go under `server:`."
     if config.attack and config.attack.start > config.rounds:
         yield f"The attack never begins: attack.start is past the last round, {config.rounds}."
@@ -108,8 +114,8 @@ def setting_remarks(config: Config) -> Iterator[str]:
 
 def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
     source, splits = federation.source, federation.splits
-    is_own = Path(data.name).is_absolute()
-    if not is_own and Path(data.name).is_dir() and Path.cwd() != Path(data.dir):
+    path = Path(data.name or "")
+    if not path.is_absolute() and path.is_dir() and Path.cwd() != Path(data.dir):
         yield f"{data.name} is the built-in set. For the folder of that name, write ./{data.name}."
     if source.test is None:
         yield f"The data has no test split, so {TEST_SHARE:.0%} of it is held out as one."
@@ -119,11 +125,15 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
     if source.owners is not None and data.partition.name != "iid":
         yield "data.partition is ignored, since the data says whose each example is."
     if unused := len(splits.pool) - sum(map(len, federation.rows)):
-        yield f"{unused} training examples went to no client under this partition."
+        why = "under this partition"
+        if not any(federation.shares):
+            why = "since the ClientApp has its own. A larger data.validation puts them to use"
+        yield f"{unused:,} training examples went to no client {why}."
     if data.size and data.size > max(source.train.shape[1:]):
         yield f"The images are enlarged from {source.train.shape[2]}x{source.train.shape[1]}."
     trained = source.train[np.concatenate(federation.rows)]
-    yield from contrast_remarks(trained.images)
+    if trained and trained.are_images:
+        yield from contrast_remarks(trained.images)
     parts = {"training": trained, "validation": splits.scoring, "test": splits.test}
     for split, part in parts.items():
         absent = np.setdiff1d(np.arange(len(source.classes)), part.labels)

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from clients.data import DATA_SETS, medical
+from clients.data import medical
 from fl_app.config.loading import presets
+from fl_app.config.names import ATTACKS, MODELS, PARTITIONS, data_set_names
 from fl_app.config.overrides import parse_assignments
 from fl_app.errors import InputError, RunError
-from fl_app.experiment.builders import ATTACKS, MODELS, PARTITIONS, data_set_names
 from fl_app.interface import commands
 from fl_app.interface.progress import terminal
 from fl_app.runs.files import csv_text
@@ -92,7 +92,9 @@ def predict(folder: Path, files: list[Path]) -> None:
 @app.command("list")
 def list_names() -> None:
     """Show the presets, strategies, attacks, models, data sets and partitions."""
-    usable = [n for n in data_set_names() if n in DATA_SETS or not medical.obstacle(n)]
+    usable = [
+        n for n in data_set_names() if n not in medical.catalogue() or not medical.obstacle(n)
+    ]
     groups = {
         "Strategies": STRATEGIES.references(),
         "Attacks": ATTACKS.references(),

@@ -13,8 +13,8 @@ from fl_app.config.checks import check
 from fl_app.config.loading import Source, load_config, load_sweep, read_document
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError, explanation
-from fl_app.experiment.builders import fresh_data, read_outliers, read_source
 from fl_app.experiment.overview import combined
+from fl_app.experiment.sources import fresh_data, read_outliers, read_source
 from fl_app.interface.progress import Watcher
 from fl_app.launch.cluster import find_cluster
 from fl_app.runs.files import make_writable_folder, read_json, write_json

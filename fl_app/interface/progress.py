@@ -59,7 +59,7 @@ class Watcher:
     def finished(self, folder: RunFolder, error: str | None) -> None:
         self.done += 1
         if self.runs > 1:
-            result = f"failed: {error}" if error else f"accuracy {folder.summary()['accuracy']:.1%}"
+            result = f"failed: {error}" if error else _standing(folder.summary())
             self.say(f"run {self.done}/{self.runs}  {folder.path.name}  {result}")
             for warning in [] if error else folder.summary()["warnings"]:
                 self.say(f"  Warning: {warning}")
@@ -67,9 +67,16 @@ class Watcher:
 
 def round_line(record: dict[str, Any], rounds: int) -> str:
     return (
-        f"round {record['round']}/{rounds}  accuracy {record['accuracy']:.1%}  "
+        f"round {record['round']}/{rounds}  {_standing(record)}  "
         f"dropped {record['dropped']} of {record['clients']} clients"
     )
+
+
+def _standing(figures: dict[str, Any]) -> str:
+    if figures["accuracy"] is not None:
+        return f"accuracy {figures['accuracy']:.1%}"
+    shown = [key for key in figures if key == "train_loss" or key.startswith("eval_")]
+    return "  ".join(f"{key} {figures[key]:.4g}" for key in shown[:3] if figures[key] is not None)
 
 
 def _clock(seconds: float) -> str:

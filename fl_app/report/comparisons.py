@@ -15,7 +15,17 @@ from fl_app.report.style import ATTACKER, INK, WIDTH, Exhibit, colour, wrapped
 _MOST_PANELS, _MOST_LABELLED_CLASSES = 24, 20
 
 
-def accuracy_by_round(study: Study) -> Iterator[Exhibit]:
+def curves_by_round(study: Study) -> Iterator[Exhibit]:
+    caption = "Lines are means over seeds. Bands run from the lowest seed to the highest."
+    if "accuracy" in study.table:
+        figure = _curves(study, "accuracy", "Test accuracy, %", scale=100)
+        yield Exhibit("accuracy", "Accuracy by round", caption, figure)
+    for number, name in enumerate(study.client_metrics, start=1):
+        figure = _curves(study, name, f"{name}, mean over clients", scale=1)
+        yield Exhibit(f"metric-{number}", f"{name} by round", caption, figure)
+
+
+def _curves(study: Study, key: str, label: str, scale: float) -> Figure:
     conditions = study.conditions[:_MOST_PANELS]
     columns = {1: 1, 2: 2, 4: 2}.get(len(conditions), 3)
     rows = -(-len(conditions) // columns)
@@ -23,8 +33,13 @@ def accuracy_by_round(study: Study) -> Iterator[Exhibit]:
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, condition in zip(panels.flat, conditions, strict=False):
         for cell in study.under(condition):
-            curves = [run.rounds.set_index("round")["accuracy"] for run in cell.runs.values()]
-            seeds, tint = 100 * pd.concat(curves, axis=1), colour(study.methods.index(cell.method))
+            curves = [
+                run.rounds.set_index("round").reindex(columns=[key]) for run in cell.runs.values()
+            ]
+            seeds, tint = (
+                scale * pd.concat(curves, axis=1).astype(float),
+                colour(study.methods.index(cell.method)),
+            )
             marker = "o" if len(seeds) < 3 else None
             axes.plot(seeds.mean(axis=1), color=tint, lw=1.6, marker=marker)
             axes.fill_between(
@@ -34,16 +49,15 @@ def accuracy_by_round(study: Study) -> Iterator[Exhibit]:
         axes.locator_params(axis="x", integer=True)
         axes.grid(axis="y", alpha=0.25)
     for axes in panels[:, 0]:
-        axes.set_ylabel("Test accuracy, %")
+        axes.set_ylabel(label)
     for axes in panels.flat[len(conditions) :]:
         axes.remove()
     _legend(figure, study.methods)
-    caption = "Lines are means over seeds. Bands run from the lowest seed to the highest."
-    yield Exhibit("accuracy", "Accuracy by round", caption, figure)
+    return figure
 
 
 def accuracy_by_condition(study: Study) -> Iterator[Exhibit]:
-    if len(study.conditions) < 3:
+    if len(study.conditions) < 3 or "accuracy" not in study.table:
         return
     table, title = study.table, "Accuracy by condition"
     if len(study.methods) >= 3:
@@ -98,7 +112,8 @@ def clients_kept(study: Study) -> Iterator[Exhibit]:
 
 
 def recall_by_class(study: Study) -> Iterator[Exhibit]:
-    classes = study.headline.first.manifest["classes"]
+    if not (classes := study.headline.first.manifest["classes"]):
+        return
     cells = study.cells if len(study.cells) <= 12 else study.under(study.headline.condition)
     cells = [cell for cell in cells if cell.first.manifest["classes"] == classes]
     recalls = [[run.rounds["recall"].iloc[-1] for run in cell.runs.values()] for cell in cells]

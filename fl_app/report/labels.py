@@ -13,8 +13,8 @@ from fl_app.config.schema import Attack, Config
 Flat = dict[str, Any]
 
 _IGNORED = ("seed", "workers", "threads", "device", "tensorboard", "paper_accuracy", "data.dir")
-_METHOD = ("edge", "server", "model", "training", "calibrate", "outliers.screen")
-_COMPONENTS = ("edge", "server", "model", "attack", "data.partition", "training.schedule")
+_METHOD = ("edge", "server", "model", "client", "training", "calibrate", "outliers.screen")
+_COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition", "training.schedule")
 _ATTACK_DEFAULTS = {
     f"attack.{key}": field.default for key, field in Attack.model_fields.items() if key != "clients"
 }
@@ -42,13 +42,12 @@ def label(configs: Sequence[Config]) -> Labels:
         shown = [key for key in own if key not in (*unnamed, "attack.name", "attack.clients")]
         method = [key for section in _METHOD for key in shown if key.startswith(section)]
         if method and (name := f"{method[0].partition('.')[0]}.name") in flat:
-            method = [name, *(key for key in method if key != name)]  # whose options these are
+            owners = [key for key in flat if key.replace(".then", "") == name]
+            method = [*owners, *(key for key in method if key not in owners)]
         condition = _words(["attack.name", *(key for key in shown if key not in method)], flat)
         if "attack.name" not in flat and ("attack.name" in keys or not condition):
             condition = ", ".join(filter(None, ["no attackers", condition]))
-        names.append(
-            (condition, _words(method, flat) or short((config.edge or config.server).name))
-        )
+        names.append((condition, _words(method, flat) or (config.edge or config.server).label))
     return Labels(names, unnamed)
 
 
@@ -84,7 +83,8 @@ def compared_settings(config: Config) -> Flat:
 def _owner(key: str, flat: Flat) -> Any:
     """An option differs only between runs that name the same component."""
     section, _, option = key.rpartition(".")
-    is_option = section in _COMPONENTS and option != "name" and key not in _ATTACK_DEFAULTS
+    is_component = section in _COMPONENTS or section.endswith(".then")
+    is_option = is_component and option != "name" and key not in _ATTACK_DEFAULTS
     return flat.get(f"{section}.name") if is_option else None
 
 
@@ -107,6 +107,8 @@ def _words(keys: Sequence[str], flat: Flat) -> str:
                 words.append("screened" if value else "unscreened")
             case "calibrate":
                 words.append("calibrated" if value else "uncalibrated")
+            case _ if key.endswith(".then.name"):
+                words.append(f"then {short(value)}")
             case "server.name" if "edge.name" in keys:
                 words.append(f"under {short(value)}")
             case _ if key.endswith((".name", ".kind", "outliers.data")):

@@ -24,7 +24,7 @@ from fl_app.runs.manifest import edited_settings
 
 _MOST_WARNINGS = 20
 _FIGURES = (
-    comparisons.accuracy_by_round,
+    comparisons.curves_by_round,
     comparisons.accuracy_by_condition,
     run_figures.dropped_clients,
     comparisons.clients_kept,
@@ -83,9 +83,9 @@ def _save(exhibit: Exhibit, folder: Path) -> str:
 
 def _subject(study: Study) -> str:
     config = study.headline.first.config
-    topology = config.topology
+    topology, name = config.topology, config.data.name or getattr(config.client, "name", "")
     tiers = f"under {topology.edges} edges" if topology.edges else "with no edges"
-    return f"{short(config.data.name)}, {topology.clients} clients {tiers}, {config.rounds} rounds"
+    return f"{short(name)}, {topology.clients} clients {tiers}, {config.rounds} rounds"
 
 
 def _warnings(study: Study) -> list[str]:

@@ -74,7 +74,7 @@ def client_classes(study: Study) -> Iterator[Exhibit]:
     axes = figure.subplots()
     counts = np.array([clients[client]["classes"] for client in seats])
     image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
-    figure.colorbar(image, label="Images")
+    figure.colorbar(image, label="Examples")
     if len(classes) <= 20:
         names = [wrapped(name, 16) for name in classes]
         axes.set_xticks(
@@ -86,7 +86,7 @@ def client_classes(study: Study) -> Iterator[Exhibit]:
 
 
 def circuit_diagram(study: Study) -> Iterator[Exhibit]:
-    models = [run.config.model for run in study.runs if run.config.model.name == "quantum"]
+    models = [m for run in study.runs if (m := run.config.model) and m.name == "quantum"]
     settings = [m.options for m in models if m.options["kind"] != "twin" and not m.options["qnode"]]
     if not settings:
         return

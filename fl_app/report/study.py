@@ -19,6 +19,7 @@ from fl_app.runs.folder import SWEEP_FILE, RunFolder
 from fl_app.runs.summary import current_summary
 
 REFERENCES = ("oracle", "validation-only")
+_MOST_METRICS = 6
 
 
 class Run:
@@ -149,6 +150,16 @@ class Study:
         """One row a cell. Accuracies are fractions."""
         return pd.DataFrame([self._row(cell) for cell in self.cells]).dropna(axis=1, how="all")
 
+    @cached_property
+    def client_metrics(self) -> list[str]:
+        """What stands in for accuracy where the server has no test set."""
+        if any(run.summary["accuracy"] is not None for run in self.runs):
+            return []
+        names = dict.fromkeys(
+            name for run in self.runs for name in run.rounds.dropna(axis=1, how="all")
+        )
+        return [name for name in names if name.startswith(("train_", "eval_"))][:_MOST_METRICS]
+
     def _row(self, cell: Cell) -> dict[str, Any]:
         difference = cell.minus(self.baseline(cell))
         means = (
@@ -167,7 +178,11 @@ class Study:
             **{key: cell.mean(key) for key in means},
             "paper_accuracy": cell.first.config.paper_accuracy,
         }
-        if len({run.config.model.model_dump_json() for run in self.runs}) > 1:
+        for name in self.client_metrics:
+            row[name] = pd.Series(
+                [r.folder.rounds()[-1].get(name) for r in cell.runs.values()], dtype=float
+            ).mean()
+        if len({str(run.config.model) for run in self.runs}) > 1:
             row["parameters"] = cell.first.summary.get("parameters")
         return row
 

@@ -40,6 +40,11 @@ _LATEX = {
 
 def sentence(study: Study) -> str:
     cell = study.headline
+    if pd.isna(cell.mean()):
+        last = study.table.iloc[study.cells.index(cell)]
+        figures = ", ".join(f"{name} {last[name]:.4g}" for name in study.client_metrics)
+        ending = f"ended with {figures}, as its clients report" if figures else "has no test set"
+        return f"With {cell.condition}, {cell.method} {ending}."
     baseline, reached = study.baseline(cell), f"{cell.mean():.1%} test accuracy"
     opening = f"With {cell.condition}, {cell.method} reached {reached}"
     if (difference := cell.minus(baseline)) is None:
@@ -59,8 +64,11 @@ def display_rows(study: Study) -> Rows:
     columns = {
         "Condition": table["condition"],
         "Method": table["method"],
-        "Accuracy, %": _numbers(table["accuracy"]) + _numbers(table.get("spread", absent), " ± "),
     }
+    if "accuracy" in table:
+        spread = _numbers(table.get("spread", absent), " ± ")
+        columns["Accuracy, %"] = _numbers(table["accuracy"]) + spread
+    columns |= {name: _numbers(table[name] / 100, form=".4g") for name in study.client_metrics}
     if "difference" in table:
         gap, margin = table["difference"], table.get("margin", absent)
         interval = _numbers(gap - margin, " [", "+.1f") + _numbers(gap + margin, ", ", "+.1f", "]")

@@ -54,10 +54,12 @@ def diagnose(
     majority = summary["majority_accuracy"]
     is_useless = majority is not None and last["accuracy"] <= majority + 0.02 * (1 - majority)
     # A model that blew up may end with dead units and an ordinary loss.
-    losses = [record["loss"] or 0 for record in (rounds if is_useless else rounds[-1:])]
-    if max(losses) > _DIVERGED * max(1.0, math.log(len(last["recall"]) or 1)):
+    watched = "loss" if last["loss"] is not None else "train_loss"
+    losses = [record.get(watched) or 0 for record in (rounds if is_useless else rounds[-1:])]
+    guessing = math.log(len(last["recall"])) if "recall" in last else rounds[0].get(watched)
+    if max(losses) > _DIVERGED * max(1.0, guessing or 0):
         found.append(
-            f"The run diverged: its test loss reached {max(losses):.3g}. "
+            f"The run diverged: its loss reached {max(losses):.3g}. "
             f"Lower training.lr from {config.training.lr:g}{_or_defend(config)}."
         )
     if (kept := summary["honest_kept"]) is None:

@@ -18,7 +18,7 @@ import yaml
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fl_app.config.checks import validate
+from fl_app.config.options import validate
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config
 from fl_app.errors import InputError

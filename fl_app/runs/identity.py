@@ -12,9 +12,10 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from fl_app.config.names import references
 from fl_app.config.overrides import dotted
 from fl_app.config.schema import Config
-from fl_app.experiment.builders import read_outliers, read_source, references
+from fl_app.experiment.sources import read_outliers, read_source
 from strategies.plugins import OUR_PACKAGES, PluginError, file_of, source_of
 
 _ROOT = Path(__file__).parents[2]

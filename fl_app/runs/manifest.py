@@ -33,13 +33,16 @@ def write_manifest(
 ) -> None:
     refuse_other_experiment(folder)
     refuse_other_data(folder, source, outliers)
+    labels = splits.test.labels
     edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
     manifest = {
         "overview": overview.facts,
         "remarks": overview.remarks,
         "classes": list(source.classes),
         "shape": splits.test.shape,
-        "majority_accuracy": float(np.bincount(splits.test.labels).max() / len(splits.test)),
+        "majority_accuracy": float(np.bincount(labels).max() / len(labels))
+        if len(labels)
+        else None,
         "checksums": [each.checksum for each in (source, outliers) if each],
         "settings": settings_of(folder.config),
         "code": code_of(folder.config),
@@ -93,6 +96,8 @@ def _begun_with(folder: RunFolder) -> dict[str, Any]:
 
 
 def client_facts(federation: Federation, set_aside: Flags | None) -> list[dict[str, Any]]:
+    if not any(federation.shares):  # a ClientApp keeps its data to itself
+        return [{}] * len(federation.shares)
     clients = []
     for client, (share, rows) in enumerate(zip(federation.shares, federation.rows, strict=True)):
         counts = np.bincount(share.labels[: len(rows)], minlength=len(federation.source.classes))

@@ -4,10 +4,12 @@ import zlib
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from clients.data import medical
 from clients.data.examples import DataSet
 from clients.data.images import ImageSpec, fit
+from clients.data.specs import InputSpec
 
 _SIXTEEN_BITS = (0.0, 65536.0)
 
@@ -24,10 +26,10 @@ def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict
     return stored
 
 
-def input_spec(notes: dict[str, Any]) -> ImageSpec:
+def input_spec(notes: dict[str, Any]) -> InputSpec:
     """From the notes in a model's file."""
     if "inputs" in notes:
-        return ImageSpec.model_validate(notes["inputs"])
+        return TypeAdapter(InputSpec).validate_python(notes["inputs"])
     return ImageSpec(shape=notes["shape"], ranges={"integer": _SIXTEEN_BITS, "float": (0, 256)})
 
 

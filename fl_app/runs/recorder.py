@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clients.data.images import ImageSpec
+from clients.data.specs import InputSpec
 from edge.round import RoundResult
 from fl_app.experiment.evaluation import Evaluator
 from fl_app.experiment.topology import Layout
@@ -30,7 +30,7 @@ class Recorder:
     evaluator: Evaluator
     layout: Layout
     classes: Sequence[str]
-    spec: ImageSpec
+    spec: InputSpec
     knows_attackers: bool = True
 
     def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Decision]]:
@@ -68,21 +68,30 @@ class Recorder:
         return facts, decisions
 
     def record(
-        self, checkpoint: Checkpoint, facts: dict[str, Any], decisions: list[Decision]
+        self,
+        checkpoint: Checkpoint,
+        facts: dict[str, Any],
+        metrics: dict[str, float],
+        decisions: list[Decision],
     ) -> dict[str, Any]:
         config, number = self.folder.config, checkpoint.round
         figures, bias = self.evaluator.measure(checkpoint.model, is_last=number == config.rounds)
         record = {"round": number} | figures | facts
+        ours = {*record, "note", "auc", "validation_auc"}  # which no client may overwrite
+        record |= {"train_loss": None} | {
+            "client_" * (k in ours) + k: v for k, v in metrics.items()
+        }
+        model = checkpoint.model
         notes = {
             "round": number,
             "classes": list(self.classes),
             "shape": self.spec.shape,
             "inputs": self.spec.model_dump(),
             "bias": bias.tolist(),
-            "parameters": sum(checkpoint.model[k].size for k in self.evaluator.trainer.parameters),
+            "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
         }
         # The model goes first: a crash in between repeats the round, which gives the same model.
-        write_tensors(self.folder.model_file, checkpoint.model, notes)
+        write_tensors(self.folder.model_file, model, notes)
         self.folder.commit(checkpoint, record, [self._row(number, row) for row in decisions])
         note_progress(self.folder, record)
         if config.tensorboard:

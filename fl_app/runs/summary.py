@@ -25,7 +25,7 @@ Row = dict[str, str]
 
 _FROM_LAST_ROUND = (
     *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy"),
-    *("auc", "validation_auc", "backdoor_success", "device", "threads"),
+    *("auc", "validation_auc", "backdoor_success", "train_loss", "device", "threads"),
 )
 
 
@@ -53,7 +53,8 @@ def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[
     last = rounds[-1] if rounds else {}
     facts = read_json(folder.federation_file) if folder.federation_file.exists() else {}
     model, notes = read_tensors(folder.model_file) if rounds else ({}, {})
-    changes = np.diff([record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]])
+    second_half = [record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]]
+    changes = np.diff([accuracy for accuracy in second_half if accuracy is not None])
     summary: dict[str, Any] = {
         "status": status,
         "error": error,

@@ -1,83 +1,115 @@
-"""Wraps simulated clients: some drop out, and some poison their data or forge their updates."""
+"""Wraps simulated clients: some drop out, and some attack."""
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from clients.attacks.base import Attack, Scene
+from clients.attacks.base import Scene
+from clients.attacks.label_flip import output_order
 from clients.data.examples import Examples
 from clients.seeds import derive
-from edge.messages import Reply, RoundRequest, Send
+from edge.messages import Reply, RoundRequest
 from fl_app.errors import RunError
 from fl_app.experiment.builders import build_attack
 from fl_app.experiment.runtime import Runtime
-from fl_app.tiers.client import LocalClient, answer_as_clients
+from fl_app.tiers.client import Answer, LocalClient, States, answer_as_clients, recall
 from strategies.arrays import Weights, flatten, unflatten
+from strategies.metrics import EXAMPLES
 from strategies.plugins import describe
-from strategies.updates import EXAMPLES
 
 
 class Adversary:
-    def __init__(self, runtime: Runtime, shares: Mapping[int, Examples], attackers: frozenset[int]):
-        self.runtime, self.config, self.attackers = runtime, runtime.config, attackers
+    def __init__(
+        self, runtime: Runtime, honest: dict[int, LocalClient], attackers: frozenset[int]
+    ) -> None:
+        self.runtime, self.config = runtime, runtime.config
+        self.honest, self.attackers = honest, attackers
         self.attack = build_attack(runtime.config)
-        self.honest = {client: LocalClient(runtime, share) for client, share in shares.items()}
-        self._poisoned: dict[int, LocalClient] = {}
+        self._stand_ins: dict[int, LocalClient] = {}
 
     def answer(
-        self, requests: Sequence[RoundRequest], train: Send | None = None
+        self, requests: Sequence[RoundRequest], states: States, train: Answer | None = None
     ) -> dict[int, Reply]:
         """Reply for each client that does not drop out. `train` may do the training elsewhere."""
         first = requests[0]
         received = {n: r.model for r in requests for n in r.nodes if not self._drops_out(n, first)}
-        active = self._active(first) & received.keys()
-        working = received.keys() - (set() if self.attack.trains else active)
-        replies = (train or self.train)(
-            [replace(r, nodes=[node for node in r.nodes if node in working]) for r in requests]
-        )
-        for client in active - working:
-            count = len(self.honest[client].examples)
-            replies[client] = Reply(model=received[client], metrics={EXAMPLES: count})
+        active = self._active(first).intersection(received)
+        idle = frozenset() if self.attack.trains else active
+        # Only a ClientApp itself knows its example count, so it trains even to no purpose.
+        working = received.keys() - (set() if self.runtime.app else idle)
+        asked = [replace(r, nodes=[node for node in r.nodes if node in working]) for r in requests]
+        replies = (train or self.train)(asked, states)
+        for client in idle:
+            counted = Reply(metrics={EXAMPLES: len(self.honest[client].examples)})
+            replies[client] = replace(replies.get(client, counted), model=received[client])
         models = {client: reply.model for client, reply in sorted(replies.items()) if reply.model}
-        for client, model in self._forge(models, received, active, first).items():
+        for client, model in self._forge(models, received, first, states).items():
             metrics = replies[client].metrics
-            count = round(metrics[EXAMPLES] * getattr(self.config.attack, "inflate", 1))
+            count = round(metrics.get(EXAMPLES, 0) * getattr(self.config.attack, "inflate", 1))
             replies[client] = Reply(model=model, metrics=metrics | {EXAMPLES: count})
         return replies
 
-    def train(self, requests: Sequence[RoundRequest]) -> dict[int, Reply]:
+    def train(self, requests: Sequence[RoundRequest], states: States) -> dict[int, Reply]:
         active = {n for request in requests for n in self._active(request) & {*request.nodes}}
-        stand_ins = {client: self._with_poison(client) for client in active}
-        return answer_as_clients(self.runtime, ChainMap(stand_ins, self.honest), requests)
+        if self.runtime.app:
+            return self._train_apps(
+                requests, states, active if self.attack.overrides("poison") else set()
+            )
+        stand_ins = {client: self._stand_in(client) for client in active}
+        return answer_as_clients(self.runtime, ChainMap(stand_ins, self.honest), requests, states)
 
-    def _with_poison(self, client: int) -> LocalClient:
-        if client not in self._poisoned:
+    def _stand_in(self, client: int) -> LocalClient:
+        if client not in self._stand_ins:
             own, rng = self.honest[client].examples, derive(self.config.seed, "poison", client)
             copy = Examples(own.inputs.copy(), own.labels.copy())
-            poisoned = self.attack.poison(copy, self.runtime.classes, rng)
-            self._poisoned[client] = LocalClient(self.runtime, poisoned)
-        return self._poisoned[client]
+            self._stand_ins[client] = LocalClient(
+                self.runtime,
+                self.attack.poison(copy, self.runtime.classes, rng),
+                attack=partial(build_attack, self.config) if self.attack.takes_over else None,
+            )
+        return self._stand_ins[client]
+
+    def _train_apps(
+        self, requests: Sequence[RoundRequest], states: States, flippers: set[int]
+    ) -> dict[int, Reply]:
+        """An app's data is out of reach. Reordering the outputs around it flips its labels too."""
+        replies: dict[int, Reply] = {}
+        for request in requests:
+            honest = replace(request, nodes=[n for n in request.nodes if n not in flippers])
+            replies |= answer_as_clients(self.runtime, self.honest, [honest], states)
+            if nodes := sorted(flippers.intersection(request.nodes)):
+                names, order = output_order(self.attack, request.model)
+                model = request.model | {name: request.model[name][order] for name in names}
+                flipped = replace(request, nodes=nodes, model=model)
+                for n, reply in answer_as_clients(
+                    self.runtime, self.honest, [flipped], states
+                ).items():
+                    back = {
+                        k: v[order.argsort()] for k, v in (reply.model or {}).items() if k in names
+                    }
+                    replies[n] = replace(reply, model=reply.model and reply.model | back)
+        return replies
 
     def _forge(
         self,
         models: Mapping[int, Weights],
         received: Mapping[int, Weights],
-        active: set[int] | frozenset[int],
         request: RoundRequest,
+        states: States,
     ) -> dict[int, Weights]:
         """What the attackers send for the models that they trained."""
-        attackers = [client for client in models if client in active]
-        if type(self.attack).forge is Attack.forge or not attackers:
+        attackers = [client for client in models if client in self._active(request)]
+        if not (attackers and self.attack.overrides("forge")):
             return {client: models[client] for client in attackers}
-        names = self.runtime.trainer.parameters
+        names = self.runtime.parameters(request.model)
+        honest = [client for client in models if client not in self._active(request)]
         updates = {
-            client: flatten(model, names) - flatten(received[client], names)
-            for client, model in models.items()
-            if client in active or self.attack.colludes
+            client: flatten(models[client], names) - flatten(received[client], names)
+            for client in (models if self.attack.colludes else attackers)
         }
-        honest = [client for client in models if client not in active]
         seen = np.array([updates[client] for client in honest or attackers if self.attack.colludes])
         forged = {}
         for client in attackers:
@@ -90,17 +122,21 @@ class Adversary:
                 attackers=len(attackers),
                 rng=derive(self.config.seed, "forgery", request.step, client),
             )
+            attack, key = build_attack(self.config), f"attacker-{client}"
+            memory = recall(attack, states.get(key, b""))
             try:
                 with np.errstate(all="ignore"):
-                    sent = scene.model + self.attack.forge(updates[client], scene)
+                    sent = scene.model + attack.forge(updates[client], scene)
                     forged[client] = unflatten(sent, models[client], names)
             except Exception as error:  # a broken attack must not pass for a defeated one
                 raise RunError(f"the attack failed: {describe(error)}") from error
+            states[key] = memory.save()
         return forged
 
     def _active(self, request: RoundRequest) -> frozenset[int]:
         attack = self.config.attack
-        return self.attackers if attack and attack.is_on(request.round) else frozenset()
+        is_on = attack and request.kind == "train" and attack.is_on(request.round)
+        return self.attackers if is_on else frozenset()
 
     def _drops_out(self, client: int, request: RoundRequest) -> bool:
         chance, seed = self.config.topology.dropout, self.config.seed

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field, replace
 
 from clients.training.devices import visible_gpus
 from edge.messages import Envelope, Reply, RoundRequest
-from fl_app.experiment.builders import own_code, read_outliers
+from fl_app.config.names import own_code
 from fl_app.experiment.data import federate
 from fl_app.experiment.evaluation import Evaluator
 from fl_app.experiment.overview import overview_of
 from fl_app.experiment.runtime import Runtime, use_threads
+from fl_app.experiment.sources import read_outliers
 from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import parallel_tasks, thread_count
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.manifest import client_facts, write_manifest, write_set_aside
 from fl_app.runs.recorder import Recorder
 from fl_app.simulation.adversary import Adversary
-from fl_app.simulation.worker import WorkerSetup
+from fl_app.simulation.worker import WorkerSetup, simulated_clients
 from fl_app.tiers.global_server import run_rounds
 from fl_app.tiers.tier import Tier
 
@@ -52,7 +53,7 @@ def simulate(folder: RunFolder, connect: Callable[[WorkerSetup], Dispatch]) -> N
     if config.device == "cuda":  # the head of a cluster may lack the GPUs that its workers have
         config = config.model_copy(update={"device": "auto"})
     runtime = Runtime(config, setup.classes, splits.scoring)
-    adversary = Adversary(runtime, dict(enumerate(shares)), layout.attackers)
+    adversary = simulated_clients(runtime, setup)
     evaluator = Evaluator(config, setup.classes, splits)
     recorder = Recorder(folder, evaluator, layout, source.classes, federation.spec)
     run_rounds(Tier(runtime, layout), recorder, SimulatedNodes(connect(setup), layout, adversary))
@@ -73,12 +74,19 @@ class SimulatedNodes:
         if self.layout.edges:
             return self._ask([[replace(r, nodes=[n])] for r in requests for n in r.nodes], states)
         # Colluders must see every honest update, so they forge here and not in the batches.
-        return self.adversary.answer(requests, lambda work: self._ask(self._deal(work), states))
+        return self.adversary.answer(
+            requests, states, lambda work, _: self._ask(self._deal(work), states)
+        )
 
     def _ask(self, batches: list[list[RoundRequest]], states: dict[str, bytes]) -> dict[int, Reply]:
         tasks = []
         for batch in batches:
-            keys = [f"edge-{node}" for request in batch for node in request.nodes]
+            nodes = [node for request in batch for node in request.nodes]
+            clients = self.layout.edges[nodes[0]] if self.layout.edges else nodes
+            keys = [
+                f"edge-{nodes[0]}",
+                *(f"{r}-{n}" for r in ("client", "attacker") for n in clients),
+            ]
             tasks.append(
                 Envelope(requests=batch, states={k: states[k] for k in keys if k in states})
             )
@@ -98,7 +106,7 @@ class SimulatedNodes:
         for client in sorted(sizes, key=lambda client: -sizes[client]):
             lightest = loads.index(min(loads))
             batches[lightest].add(client)
-            loads[lightest] += 1 if config.training.steps else sizes[client]
+            loads[lightest] += 1 if config.training.steps else sizes[client] or 1
         return [
             [replace(r, nodes=own) for r in requests if (own := sorted(batch & {*r.nodes}))]
             for batch in batches

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 
+from clients.attacks.label_flip import output_order
 from clients.data.examples import DataError, Examples
 from clients.memory import is_out_of_memory, memory_limit
 from clients.seeds import derive
@@ -19,7 +21,9 @@ from fl_app.experiment.runtime import Runtime
 from fl_app.experiment.topology import Layout
 from fl_app.launch.cluster import Cluster
 from fl_app.launch.resources import Needs, cores, parallel_tasks, thread_count, worker_count
+from fl_app.tiers.flower_client import first_model
 from strategies import registry
+from strategies.arrays import Weights
 from strategies.flower_adapter import least_replies
 from strategies.plugins import describe
 
@@ -38,17 +42,22 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
     _refuse_too_few_replies(config, layout)
     gpus = _gpus(config, cluster)
     runtime = try_runtime(config, classes, federation.splits.scoring)
-    if config.device == "mps" and (obstacle := mps_obstacle(runtime.trainer.path.model)):
+    if (
+        config.device == "mps"
+        and classes
+        and (obstacle := mps_obstacle(runtime.trainer.path.model))
+    ):
         raise InputError(f"device: mps fails or errs on {obstacle}. Use device: cpu")
+    model = first_model(runtime)
+    if runtime.app and config.outliers:
+        raise InputError("outliers: a ClientApp keeps its data to itself")
     for client in sorted(layout.attackers)[:1]:
-        try:
-            build_attack(config).poison(federation.shares[client], classes, derive(0, "rehearsal"))
-        except Exception as error:
-            cause = error if isinstance(error, DataError) else describe(error)
-            raise InputError(f"attack: {cause}") from error
+        _rehearse_attack(runtime, federation.shares[client], model)
 
     data = sum(share.inputs.nbytes for share in federation.shares)
-    needs = _needs(runtime, layout, data, gpus, cluster)
+    needs = _needs(
+        runtime, layout, sum(values.nbytes for values in model.values()), data, gpus, cluster
+    )
     if cluster and gpus:
         device = f"cuda ({gpus} in the cluster)"
     else:
@@ -57,13 +66,29 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
 
 
 def try_runtime(config: Config, classes: int, scoring: Examples) -> Runtime:
+    runtime = Runtime(config.model_copy(update={"device": "cpu"}), classes, scoring)
     try:
-        return Runtime(config.model_copy(update={"device": "cpu"}), classes, scoring)
+        if classes and not runtime.trainer.parameters:
+            raise ValueError("it has no parameter to train")
     except Exception as error:
         if is_out_of_memory(error):
             raise
         shape = "x".join(map(str, scoring.shape))
         raise InputError(f"model: it fails on {shape} inputs: {describe(error)}") from error
+    return runtime
+
+
+def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
+    try:
+        attack = build_attack(runtime.config)
+        if not runtime.app:
+            copy = Examples(share.inputs.copy(), share.labels.copy())
+            attack.poison(copy, runtime.classes, derive(0, "rehearsal"))
+        elif attack.takes_over or attack.overrides("poison"):
+            output_order(attack, model)
+    except Exception as error:
+        cause = error if isinstance(error, DataError) else describe(error)
+        raise InputError(f"attack: {cause}") from error
 
 
 def _gpus(config: Config, cluster: Cluster | None) -> int:
@@ -86,11 +111,11 @@ def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
             ("edge", config.edge, edges, share, layout.attackers),
             ("server", config.server, [range(len(layout.edges))], 1.0, layout.compromised),
         ]
-    for key, section, groups, participation, malicious in tiers:
-        for members in groups:
+    for key, first, groups, participation, malicious in tiers:
+        for section, members in product(first.stages, groups):
             replies = sample_size(len(members), participation)
             options = section.options
-            if section.true_attacker_count:  # the fewest that a sample can hold
+            if section.true_attacker_count and section is first:  # the fewest in any sample
                 fewest = replies - len(set(members) - malicious)
                 options["num_malicious_nodes"] = max(0, fewest)
             needed = least_replies(registry.strategy_class(section.name), options)
@@ -103,13 +128,12 @@ def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
 
 
 def _needs(
-    runtime: Runtime, layout: Layout, data: int, gpus: int, cluster: Cluster | None
+    runtime: Runtime, layout: Layout, model: int, data: int, gpus: int, cluster: Cluster | None
 ) -> Needs:
     config = runtime.config
     tasks, threads = parallel_tasks(config), thread_count(config)
     members = max(map(len, layout.edges), default=layout.clients)
     replies = sample_size(members, config.topology.participation)
-    model = sum(values.nbytes for values in runtime.trainer.initial_weights.values())
     each = _PROCESS_BYTES + 2 * data + model * (3 * replies + 12)  # with copies and activations
     memory = memory_limit()
     if (needed := model * max(replies, len(layout.edges)) * 2 + 3 * data) > memory:
@@ -121,8 +145,8 @@ def _needs(
         workers = config.workers
     elif not gpus:
         workers = worker_count(tasks, max(1, cores() // threads), affordable=int(memory / 4 / each))
-    elif cluster:
-        workers = gpus  # their memory cannot be seen from here
+    elif cluster or not runtime.classes:
+        workers = gpus  # what fits there cannot be told from here
     else:
         on_gpu = (
             _CUDA_CONTEXT_BYTES + data + runtime.trainer.gpu_bytes(runtime.scoring.shape, replies)

@@ -1,6 +1,7 @@
 """What a Ray actor does with an envelope. It holds caches only: all else arrives in messages."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from clients.data.examples import Examples
 from clients.training.devices import device_name, reveal_gpus
@@ -10,6 +11,7 @@ from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import thread_count
 from fl_app.simulation.adversary import Adversary
+from fl_app.tiers.client import LocalClient
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
 from strategies.plugins import provide_sources
@@ -28,6 +30,11 @@ class WorkerSetup:
     shares: list[Examples]
 
 
+def simulated_clients(runtime: Runtime, setup: WorkerSetup) -> Adversary:
+    clients = {n: LocalClient(runtime, share) for n, share in enumerate(setup.shares)}
+    return Adversary(runtime, clients, setup.layout.attackers)
+
+
 class Worker:
     def __init__(self, setup: WorkerSetup) -> None:
         provide_sources(setup.code)
@@ -35,7 +42,7 @@ class Worker:
         use_threads(thread_count(setup.config))
         self.layout = setup.layout
         self.runtime = Runtime(setup.config, setup.classes, setup.scoring)
-        self.clients = Adversary(self.runtime, dict(enumerate(setup.shares)), self.layout.attackers)
+        self.clients = simulated_clients(self.runtime, setup)
 
     def work(self, task: Envelope) -> Envelope:
         """Be one edge with its clients or, in a flat federation, a batch of clients."""
@@ -44,10 +51,11 @@ class Worker:
             [request] = task.requests
             [edge] = request.nodes
             tier, key = Tier(self.runtime, self.layout, edge), f"edge-{edge}"
+            send = partial(self.clients.answer, states=states)
             reply, states[key] = answer_as_edge(
-                tier, request, self.layout.edges[edge], self.clients.answer, states.get(key, b"")
+                tier, request, self.layout.edges[edge], send, states.get(key, b"")
             )
             replies = {edge: reply}
         else:
-            replies = self.clients.train(task.requests)
+            replies = self.clients.train(task.requests, states)
         return Envelope(replies=replies, states=states, device=device_name(self.runtime.device))

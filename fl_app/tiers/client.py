@@ -1,24 +1,39 @@
 """The clients that one process runs: one in deployment, and many at once in simulation."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from torch import Tensor
 
+from clients.attacks.base import Attack
+from clients.client import Client
 from clients.data.examples import Examples
 from clients.seeds import derive
 from clients.training.jobs import Job
 from edge.messages import Reply, RoundRequest
+from fl_app.errors import RunError
+from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime
+from fl_app.tiers.flower_client import answer_as_app
+from strategies.metrics import EXAMPLES
 from strategies.plugins import describe
-from strategies.updates import EXAMPLES
+from strategies.state import Memory, constants_of
+
+States = dict[str, bytes]
+"""What each remembers between rounds, under keys such as `client-3`."""
+Answer = Callable[[Sequence[RoundRequest], States], dict[int, Reply]]
 
 
 @dataclass(frozen=True)
 class LocalClient:
     runtime: Runtime
     examples: Examples
+    node_config: Mapping[str, Any] = field(default_factory=dict)
+    """For a ClientApp."""
+    attack: Callable[[], Attack] | None = None
+    """Builds the attack that takes over part of its training."""
 
     @cached_property
     def resident(self) -> tuple[Tensor, Tensor]:
@@ -27,16 +42,49 @@ class LocalClient:
 
 
 def answer_as_clients(
-    runtime: Runtime, clients: Mapping[int, LocalClient], requests: Sequence[RoundRequest]
+    runtime: Runtime,
+    clients: Mapping[int, LocalClient],
+    requests: Sequence[RoundRequest],
+    states: States,
 ) -> dict[int, Reply]:
     replies = {}
     for request in requests:
-        seed, nodes = runtime.config.seed, request.nodes
-        jobs = [Job(*clients[n].resident, derive(seed, "batches", request.step, n)) for n in nodes]
-        for position, result in runtime.trainer.train(request.model, jobs, runtime.recipe(request)):
-            node = nodes[position]
-            if isinstance(result, Exception):
-                replies[node] = Reply(error=describe(result))
-            else:
-                replies[node] = Reply(model=result, metrics={EXAMPLES: len(clients[node].examples)})
+        if runtime.app:
+            for n in request.nodes:
+                replies[n] = answer_as_app(runtime, n, clients[n].node_config, request, states)
+        else:
+            replies |= _train(runtime, clients, request, states)
+    return replies
+
+
+def recall(owner: Client, saved: bytes) -> Memory:
+    return Memory(owner, saved, ignoring={"context", "honest", *constants_of(owner)})
+
+
+def _train(
+    runtime: Runtime, clients: Mapping[int, LocalClient], request: RoundRequest, states: States
+) -> dict[int, Reply]:
+    config, jobs = runtime.config, []
+    memories: list[dict[str, Memory]] = []
+    for node in request.nodes:
+        client, method, owners = clients[node], None, {}
+        if config.client or client.attack:
+            owners[f"client-{node}"] = method = build_client(config)
+        if method and client.attack:
+            owners[f"attacker-{node}"] = client.attack().take_over(method)
+        memories.append({key: recall(owner, states.get(key, b"")) for key, owner in owners.items()})
+        rng = derive(config.seed, "batches", request.step, node)
+        jobs.append(Job(*client.resident, rng, client=node, method=method))
+
+    replies = {}
+    for position, result in runtime.trainer.train(request.model, jobs, runtime.recipe(request)):
+        node = request.nodes[position]
+        if isinstance(result, Exception) and clients[node].attack:
+            raise RunError(f"the attack failed: {describe(result)}") from result
+        if isinstance(result, Exception):
+            replies[node] = Reply(error=describe(result))
+            continue
+        states |= {key: memory.save() for key, memory in memories[position].items()}
+        metrics = {EXAMPLES: len(clients[node].examples)} | result.metrics
+        replies[node] = Reply(model=result.weights, metrics=metrics)
     return replies

@@ -14,6 +14,8 @@ def answer_as_edge(
     """Run this edge's rounds on the global server's request. Returns its new state too."""
     results, rounds = [], tier.runtime.config.topology.edge_rounds
     offer = replace(request, nodes=list(clients))
+    if request.kind == "evaluate":
+        return tier.evaluate(replace(offer, step=request.round * rounds), send), state
     for step in range((request.round - 1) * rounds + 1, request.round * rounds + 1):
         result, state = tier.run_round(replace(offer, step=step), send, state)
         results.append(result)

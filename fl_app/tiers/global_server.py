@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,8 +16,11 @@ from fl_app.runs.diagnosis import has_changed, patience
 from fl_app.runs.folder import Checkpoint
 from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
+from fl_app.tiers.flower_client import first_model
 from fl_app.tiers.tier import Tier
 from strategies.arrays import Weights, flatten, same_shapes
+from strategies.flower_private import can_evaluate
+from strategies.metrics import values_of
 from strategies.vectors import norms
 
 
@@ -34,7 +38,8 @@ class Nodes(Protocol):
 
 def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     folder, runtime, config = recorder.folder, tier.runtime, tier.runtime.config
-    initial = runtime.trainer.initial_weights
+    initial = first_model(runtime)
+    evaluates = runtime.app and can_evaluate(runtime.app)
     checkpoint = folder.rewind() or Checkpoint(0, initial, {})
     if not same_shapes(checkpoint.model, initial):
         raise RunError("the checkpoint does not fit the model, whose code must have changed")
@@ -53,16 +58,24 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
             send = partial(nodes.send, states=states)
             result, states["server"] = tier.run_round(offer, send, states.get("server", b""))
             facts, decisions = recorder.account(result)
-            facts["change"] = _change(model, result.model or model, runtime.trainer.parameters)
+            facts["change"] = _change(model, result.model or model, runtime.parameters(model))
             facts["device"] = ", ".join(sorted(nodes.devices)) or device_name(runtime.device)
             facts["threads"] = thread_count(config)
             model, has_moved = result.model or model, has_moved or has_changed(facts)
+            metrics = values_of(result.means)
+            if evaluates:
+                measured = tier.evaluate(replace(offer, model=model), send)
+                metrics |= {
+                    "eval_" + k.removeprefix("eval_"): v for k, v in measured.metrics.items()
+                }
+                if measured.error:
+                    facts.setdefault("note", f"A client could not evaluate: {measured.error:.400}")
             if saving:
                 saving.result()
             facts["seconds"] = (now := time.perf_counter()) - began
             began = now
             saving = saver.submit(
-                recorder.record, Checkpoint(number, model, dict(states)), facts, decisions
+                recorder.record, Checkpoint(number, model, dict(states)), facts, metrics, decisions
             )
         if saving:
             saving.result()

@@ -1,16 +1,21 @@
 """What an edge and the global server share: a strategy, run from one saved state to the next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from clients.seeds import derive
-from edge.messages import RoundRequest, Send
-from edge.round import RoundOptions, RoundResult, run_round
+from edge.messages import Reply, RoundRequest, Send
+from edge.round import RoundOptions, RoundResult, evaluation_round, run_round
 from fl_app.config.schema import Strategy
+from fl_app.experiment.builders import build_strategy
 from fl_app.experiment.runtime import Runtime
 from fl_app.experiment.topology import Layout
 from strategies import registry
-from strategies.fedavg import Oracle
 from strategies.state import Memory
+
+_UNFILTERED = Strategy(name="fedavg")
 
 
 @dataclass(frozen=True)
@@ -20,31 +25,60 @@ class Tier:
     edge: int | None = None
     """None is the global server."""
     quorum: int = 1
+    secret: int | None = None
+    """Seeds the strategy where the clients, who know the config's seed, must not foresee it."""
 
     def run_round(self, offer: RoundRequest, send: Send, state: bytes) -> tuple[RoundResult, bytes]:
         """The strategy is built anew from `state`, so a resumed run cannot differ from a whole."""
-        config, layout = self.runtime.config, self.layout
-        section = config.server if self.edge is None else config.edge
-        if section is None or self.edge in layout.compromised:
-            section = Strategy(name="fedavg")
-        over_edges = self.edge is None and bool(layout.edges)
-        malicious = layout.compromised if over_edges else layout.attackers
-        place = (offer.step, 0 if self.edge is None else self.edge + 1)
-        context = self.runtime.context(offer, derive(config.seed, "strategy", *place))
-        attackers = malicious if section.true_attacker_count else None
-        strategy = registry.create(section.name, section.options, context, attackers)
+        seed = self.secret or self.runtime.config.seed
+        # Flower's differential privacy draws its noise from NumPy's global generator.
+        noise = derive(seed, "noise", *self._place(offer)).integers(2**32, size=8)
+        context = self.runtime.context(offer, derive(seed, "strategy", *self._place(offer)))
+        strategy = build_strategy(self._section, context, self._malicious)
         memory = Memory(strategy, state)
-        options = RoundOptions(
-            rng=derive(config.seed, "sampling", *place),
-            participation=1.0 if over_edges else config.topology.participation,
+
+        def send_and_reseed(requests: Sequence[RoundRequest]) -> dict[int, Reply]:
+            replies = send(requests)  # which may run a user's clients in this very process
+            np.random.seed(noise)
+            return replies
+
+        np.random.seed(noise[::-1])
+        return run_round(strategy, offer, send_and_reseed, self._options(offer)), memory.save()
+
+    def evaluate(self, offer: RoundRequest, send: Send) -> Reply:
+        return evaluation_round(offer, send, self._options(offer))
+
+    @property
+    def _is_over_edges(self) -> bool:
+        return self.edge is None and bool(self.layout.edges)
+
+    @property
+    def _malicious(self) -> frozenset[int]:
+        return self.layout.compromised if self._is_over_edges else self.layout.attackers
+
+    @property
+    def _section(self) -> Strategy:
+        config = self.runtime.config
+        section = config.server if self.edge is None else config.edge
+        return section if section and self.edge not in self.layout.compromised else _UNFILTERED
+
+    def _place(self, offer: RoundRequest) -> tuple[int, int]:
+        return offer.step, 0 if self.edge is None else self.edge + 1
+
+    def _options(self, offer: RoundRequest) -> RoundOptions:
+        config = self.runtime.config
+        has_oracle = any(stage.name == "oracle" for stage in self._section.stages)
+        return RoundOptions(
+            rng=derive(config.seed, "sampling", *self._place(offer)),
+            participation=1.0 if self._is_over_edges else config.topology.participation,
             quorum=self.quorum,
-            left_out=malicious if type(strategy) is Oracle else frozenset(),
-            edge_sizes=self._edge_sizes() if over_edges else None,
+            left_out=self._malicious if has_oracle else frozenset(),
+            edge_sizes=self._edge_sizes() if self._is_over_edges else None,
         )
-        return run_round(strategy, offer, send, options), memory.save()
 
     def _edge_sizes(self) -> dict[int, int] | None:
         section = self.runtime.config.edge
-        if section and getattr(registry.strategy_class(section.name), "counts_clients", False):
+        kinds = [registry.strategy_class(stage.name) for stage in section.stages] if section else []
+        if any(getattr(kind, "counts_clients", False) for kind in kinds):
             return {edge: len(members) for edge, members in enumerate(self.layout.edges)}
         return None

@@ -41,7 +41,8 @@ def job(size, device="cpu"):
 
 def train(using, jobs, **settings):
     recipe = Recipe(**{"lr": 0.02, "batch_size": 16} | settings)
-    return [weights for _, weights in sorted(using.train(using.initial_weights, jobs, recipe))]
+    results = sorted(using.train(using.initial_weights, jobs, recipe))
+    return [getattr(result, "weights", result) for _, result in results]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,22 +65,24 @@ def test_both_paths_compute_the_same_update_and_logits(model, settings, device):
     for a, b in zip(*results, strict=True):
         assert_close(a, b, tolerance)
         assert any(not np.array_equal(a[name], stacked.initial_weights[name]) for name in a)
-    images = job(150, device).images
+    images = job(150, device).inputs
     logits = [using.logits(results[0], images) for using in (stacked, plain)]
     np.testing.assert_allclose(*logits, atol=tolerance)
 
 
 @pytest.mark.parametrize("stacked", [True, False])
-@pytest.mark.parametrize("name", ["sgd", "adam"])
-def test_the_update_is_that_of_pytorchs_optimisers_with_fedproxs_term(name, stacked):
+@pytest.mark.parametrize("name", ["sgd", "adam", "adamw"])
+def test_the_update_is_that_of_pytorchs_optimisers_with_fedproxs_term_and_clipping(name, stacked):
     settings = {"lr": 0.01, "weight_decay": 0.1} | ({"momentum": 0.9} if name == "sgd" else {})
-    recipe = Recipe(batch_size=16, epochs=2, optimizer=name, proximal_mu=2.0, **settings)
+    recipe = Recipe(
+        batch_size=16, epochs=2, optimizer=name, proximal_mu=2.0, clip_norm=0.4, **settings
+    )
     with seeded(0):
         model = MODELS["cnn"]()
     start = [parameter.detach().clone() for parameter in model.parameters()]
-    optimiser = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[name](
-        model.parameters(), **settings
-    )
+    optimiser = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[
+        name
+    ](model.parameters(), **settings)
     for batches in epochs(job(20), recipe):
         for images, labels in batches:
             loss = F.cross_entropy(model(normalise(images.permute(0, 3, 1, 2).float())), labels)
@@ -88,6 +91,7 @@ def test_the_update_is_that_of_pytorchs_optimisers_with_fedproxs_term(name, stac
             )
             optimiser.zero_grad()
             loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.4)
             optimiser.step()
     trained = train(trainer(MODELS["cnn"], stacked=stacked), [job(50), job(20)], **vars(recipe))
     assert_close(trained[1], weights_of(model), 1e-4)

@@ -11,6 +11,8 @@ from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.roles import Client, EdgeServer, RunSetup
 from fl_app.errors import InputError
 from fl_app.experiment.runtime import Runtime
+from tests.fl_app.test_flower_apps import NUMPY_APP
+from tests.manual import write_examples
 from tests.rehearsal import NAMES, Rehearsal
 from tests.support import carried, write_pictures
 
@@ -156,3 +158,20 @@ def test_a_site_with_no_data_of_its_own_refuses_a_real_run(federation):
     own = local_data(federation, "alice")
     with pytest.raises(InputError, match="would train on digits"):
         Client(own)(first_request(own, 1, is_rehearsal=False))
+
+
+@pytest.mark.parametrize("client", ["personal.py:PersonalHead", "numpy_app.py:app"])
+def test_a_clients_state_survives_restarts_and_a_repeated_round(federation, client):
+    (write_examples(federation.home) / "numpy_app.py").write_text(NUMPY_APP)
+    options = {"noise": 0} if "app" in client else {}
+    federation.plan["set"] |= {"client": {"name": client} | options, "attack.clients": 0}
+    federation.issue()
+    own = local_data(federation, "alice")
+
+    def count(number):
+        task = first_request(local_data(federation, "north"), number)
+        if options:
+            task = replace(task, requests=[replace(task.requests[0], model={"0": np.zeros(2)})])
+        return Client(own)(task).metrics["calls" if options else "rounds_trained"]
+
+    assert list(map(count, (1, 2, 3, 2, 3, 4))) == [1, 2, 3, 2, 3, 4]

@@ -9,10 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from fl_app.launch import flower
 from fl_app.runs.folder import RunFolder
+from tests.manual import write_examples
 from tests.processes import HEDGEROW, assert_all_end, family, hedgerow, sets, started, wait_for
 from tests.support import ROOT, SMALL, new_run, run_here, run_until, write_pictures
 
@@ -170,7 +172,7 @@ def home():
 
 
 @pytest.mark.slow
-def test_flowers_own_cli_builds_the_app_and_runs_the_quick_start(home):
+def test_flowers_own_cli_runs_the_quick_start_a_client_app_and_a_plain_app(home):
     from flwr.cli.app_cmd.publish import _collect_file_paths, _validate_files
 
     app = shutil.copytree(
@@ -193,6 +195,15 @@ def test_flowers_own_cli_builds_the_app_and_runs_the_quick_start(home):
             f'set="seed=1" out="{home}/out"',
         ]
         subprocess.run(run, cwd=app, env=env, check=True, timeout=400)
+        project = write_examples(home / "project")
+        run[-1] = f'config="{project}/app.yaml" out="{home}/with-app"'
+        subprocess.run(run, cwd=app, env=env, check=True, timeout=400)
+        plain = ["flwr", "run", ".", "--stream", "--federation-config", "num-supernodes=8"]
+        assert b"'num-dropped': 2" in subprocess.check_output(
+            plain, cwd=project, env=env, timeout=400
+        )
+    rows = pd.read_csv(home / "with-app/decisions.csv")
+    assert set(rows[(rows["round"] == 6) & (rows.kept == 0)].client) == {2, 5}
     summary = RunFolder(home / "out").summary()
     assert (summary["status"], summary["accuracy"] > 0.85) == ("completed", True)
     assert (home / "out/report.html").exists()

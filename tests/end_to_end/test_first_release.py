@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,9 +13,10 @@ import yaml
 from PIL import Image
 
 from fl_app.runs.folder import RunFolder
+from tests.manual import blocks, write_examples
 from tests.processes import assert_all_end, family, hedgerow, sets, wait_for
 from tests.rehearsal import NAMES, Rehearsal
-from tests.support import ROOT, SMALL, write_pictures
+from tests.support import ROOT, SMALL, new_run, run_here, write_pictures
 
 pytestmark = pytest.mark.slow
 
@@ -90,6 +92,23 @@ def test_a_sweep_gives_its_table_and_is_swept_again_with_nothing_lost(old):
     assert set(table) <= set(
         hedgerow("report", *(old.home / "sweep" / run for run in first), cwd=old.home).splitlines()
     )
+
+
+def test_every_example_in_its_manual_still_runs(old):
+    pages = ("own-data", "own-model", "own-strategy", "quantum")
+    text = "\n".join((old.home / f"source/docs/{page}.md").read_text() for page in pages)
+    home = write_examples(old.home / "manual", text)
+    write_pictures(home / "pictures", ["cats", "dogs"], count=60)
+    (home / "pictures/dogs/0.png").rename(home / "new.png")
+    lines = [line for kind, block in blocks(text) if kind == "sh" for line in block.splitlines()]
+    assert "new.png,dogs," in [hedgerow(*shlex.split(line)[1:], cwd=home) for line in lines][1]
+    assert b"dogs" in subprocess.check_output([sys.executable, "explore.py"], cwd=home)
+    quantum = "model=quantum model.qubits=2 model.qnode={0}/circuit.py:own model.weight_shape=[2]"
+    for setting in ("attack.name={0}/invert.py:Invert", quantum):
+        folder = run_here(
+            new_run(home, setting.format(home), "rounds=1 data.limit=32 data.scoring=20")
+        )
+        assert folder.rounds()[0]["usable_replies"] == 8
 
 
 def test_bundles_start_and_give_the_simulations_weights(old):

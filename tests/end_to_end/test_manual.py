@@ -9,20 +9,8 @@ import sysconfig
 
 import pytest
 
+from tests.manual import blocks, write_examples
 from tests.support import ROOT, write_pictures
-
-PAGES = ["own-data.md", "own-model.md", "own-strategy.md", "quantum.md"]
-
-
-def blocks():
-    text = "\n".join((ROOT / "docs" / page).read_text() for page in PAGES)
-    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-
-
-def write_examples(folder):
-    for language, text in blocks():
-        if language != "sh" and (named := re.match(r"# (\S+\.\w+)\n", text)):
-            (folder / named[1]).write_text(text)
 
 
 @pytest.mark.parametrize(

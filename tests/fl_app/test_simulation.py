@@ -1,15 +1,14 @@
 """Whole runs on digits, in this process."""
 
 import errno
-import json
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from fl_app.config.names import ATTACKS
 from fl_app.errors import InputError, RunError
-from fl_app.experiment.builders import ATTACKS
 from fl_app.experiment.data import federate
 from fl_app.experiment.evaluation import auc
 from fl_app.launch.resources import worker_count
@@ -18,7 +17,15 @@ from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
 from fl_app.simulation.preflight import preflight
 from strategies.logits import softmax
 from strategies.registry import STRATEGIES
-from tests.support import SMALL, assert_close, configured, new_run, run_here, run_until, weights_of
+from tests.support import (
+    SMALL,
+    assert_close,
+    assert_resumes_exactly,
+    configured,
+    new_run,
+    run_here,
+    weights_of,
+)
 
 LEARNS = "rounds=6 training.epochs=2 topology.clients=10 calibrate=false"
 
@@ -41,8 +48,14 @@ def test_every_strategy_runs_at_every_tier_with_batch_norm(simulate, name, tier)
     if (name, tier) == ("fedavgm", "edge"):
         pytest.skip("refused, which test_config checks")
     seat = {"edge": f"edge={name}", "server": f"edge=fedavg server={name} topology.edges=4"}
+    key = "edge" if tier == "edge" else "server"
+    needed = {
+        "dp-adaptive": "noise_multiplier=0.1",
+        "dp-fixed": "noise_multiplier=0.1 clipping_norm=1",
+    }
     folder = simulate(
         seat.get(tier, f"topology.edges=0 server={name}"),
+        *(f"{key}.{option}" for option in needed.get(name.removesuffix("-clipping"), "").split()),
         "rounds=2 model.batch_norm=true attack=none data.limit=400",
     )
     weights = weights_of(folder)
@@ -77,17 +90,7 @@ def test_the_records(simulate):
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, strategies):
-    whole, broken = (
-        new_run(tmp_path, strategies, "rounds=4 topology.dropout=0.2") for _ in range(2)
-    )
-    run_here(whole)
-    run_until(broken, 3)
-    for file in (broken.rounds_file, broken.decisions_file):  # written, but never committed
-        file.write_bytes(file.read_bytes() + b'{"round": 3, "acc')
-    run_here(broken)
-    assert sha(broken) == sha(whole)
-    assert broken.decisions_file.read_bytes() == whole.decisions_file.read_bytes()
-    assert [json.loads(line)["round"] for line in broken.rounds_file.open()] == [1, 2, 3, 4]
+    assert_resumes_exactly(tmp_path, strategies, "topology.dropout=0.2")
 
 
 def test_a_full_disk_loses_no_saved_round(tmp_path, monkeypatch):

@@ -11,8 +11,8 @@ from PIL import Image
 import hedgerow
 from clients.data.sources import digits
 from fl_app.errors import InputError, RunError
-from fl_app.experiment.builders import fresh_data
 from fl_app.experiment.data import federate
+from fl_app.experiment.sources import fresh_data
 from fl_app.report.study import Run
 from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.identity import run_name

@@ -131,6 +131,8 @@ def test_a_payload_that_the_audit_cannot_see_is_bounded():
     assert all(kept(outcome))
     longest = max(np.linalg.norm(model["w"] - blobs.model["w"]) for model in honest)
     assert np.linalg.norm(outcome.model["w"] - blobs.model["w"]) < 2 * longest
+    passed_on = [np.linalg.norm(u.weights["w"] - blobs.model["w"]) for u in outcome.bounded()]
+    assert 0 < min(passed_on) < passed_on[4] < 2 * longest
 
 
 def test_a_crowd_without_merit_cannot_set_the_bound():

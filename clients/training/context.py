@@ -1,0 +1,61 @@
+"""What a `Client` may ask about itself and the round."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from clients.training.jobs import Batch, Job, Recipe, epochs, log_class_shares
+from clients.training.optimiser import adjust
+
+
+class ClientContext:
+    def __init__(
+        self,
+        job: Job,
+        recipe: Recipe,
+        classes: int,
+        as_inputs: Callable[[Tensor], Tensor],
+        received: Callable[[], nn.Module],
+    ) -> None:
+        self.client, self.round, self.classes = job.client, recipe.round, classes
+        self.settings, self.config = recipe, recipe.config
+        self.labels, self.rng = job.labels, job.rng
+        self._job, self._as_inputs, self._received = job, as_inputs, received
+        self._shares = log_class_shares(job, classes) if recipe.balanced_loss else 0.0
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """All of this client's, as the model takes them."""
+        return self._as_inputs(self._job.inputs)
+
+    @cached_property
+    def global_model(self) -> nn.Module:
+        """The model as it was received, frozen and in evaluation mode."""
+        return self._received().eval().requires_grad_(False)
+
+    def batches(self) -> Iterator[Batch]:
+        """Shuffled inputs and labels, for all of the round's epochs or steps."""
+        for batches in epochs(self._job, self.settings):
+            for inputs, labels in batches:
+                yield self._as_inputs(inputs), labels
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """With the client's class shares, under `training.balanced_loss`."""
+        return F.cross_entropy(logits + self._shares, labels)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.labels.device.type, torch.bfloat16, enabled=self.settings.bf16)
+
+    def adjust_gradients(self, model: nn.Module) -> None:
+        """Add FedProx's term and clip, where the settings ask for either."""
+        if self.settings.proximal_mu or self.settings.clip_norm:
+            start = (
+                self.global_model.parameters() if self.settings.proximal_mu else model.parameters()
+            )
+            pairs = zip(model.parameters(), start, strict=True)
+            rows = [(p.grad[None], p.detach(), s) for p, s in pairs if p.grad is not None]
+            gradients, now, received = zip(*rows, strict=True)
+            adjust(gradients, now, received, self.settings)

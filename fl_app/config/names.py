@@ -1,0 +1,84 @@
+"""The names that a config may use, and the code that they stand for."""
+
+import inspect
+from typing import Any
+
+from flwr.clientapp import ClientApp
+
+import clients.attacks
+import clients.data
+import clients.models
+from clients.attacks.base import Attack
+from clients.client import Client
+from clients.data import medical
+from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
+from fl_app.config.schema import Component, Config
+from strategies.plugins import Catalogue, PluginError, file_of, source_of
+from strategies.registry import STRATEGIES
+
+MODELS = Catalogue("model", "hedgerow.models", clients.models.MODELS)
+ATTACKS = Catalogue("attack", "hedgerow.attacks", clients.attacks.ATTACKS)
+PARTITIONS = Catalogue("partition", "hedgerow.partitions", clients.data.PARTITIONS)
+DATA_SETS = Catalogue("data set", "hedgerow.datasets", clients.data.DATA_SETS)
+CLIENTS = Catalogue("client", "hedgerow.clients", {})
+
+MODEL_ARGUMENTS = ("shape", "classes", "num_classes", "in_channels")
+"""What a model's factory receives, if it has arguments of these names."""
+
+
+def data_set_names() -> list[str]:
+    return [*DATA_SETS.references(), *medical.catalogue()]
+
+
+def is_data_code(name: str | None) -> bool:
+    """Whether a function makes this data set, and not a path, MedMNIST or Flower Datasets."""
+    if name is None or name.startswith(FLOWER_DATASETS):
+        return False
+    if name.startswith("/"):
+        return bool(file_of(name))
+    return ":" in name or name in DATA_SETS.built_in or name in DATA_SETS.references()
+
+
+def attack_class(name: str) -> type[Attack]:
+    found = ATTACKS.load(name)
+    if not (inspect.isclass(found) and issubclass(found, Attack)):
+        raise PluginError(f"{name} is not a subclass of hedgerow.Attack")
+    return found
+
+
+def client_code(name: str) -> type[Client] | ClientApp:
+    found = CLIENTS.load(name)
+    if not (isinstance(found, ClientApp) or (inspect.isclass(found) and issubclass(found, Client))):
+        raise PluginError(f"{name} is neither a subclass of hedgerow.Client nor a Flower ClientApp")
+    return found
+
+
+def flower_app(section: Component | None) -> ClientApp | None:
+    found = section and client_code(section.name)
+    return found if isinstance(found, ClientApp) else None
+
+
+def references(config: Config) -> dict[str, str]:
+    """The `module:name` or `file.py:name` behind each setting that names code."""
+    named: dict[str, tuple[Any, Catalogue]] = {
+        "model": (config.model, MODELS),
+        "client": (config.client, CLIENTS),
+        "attack": (config.attack, ATTACKS),
+        "data": (is_data_code(config.data.name) and config.data, DATA_SETS),
+        "data.partition": (config.data.partition, PARTITIONS),
+    }
+    for tier, section in (("edge", config.edge), ("server", config.server)):
+        for depth, stage in enumerate(section.stages if section else ()):
+            named[tier + ".then" * depth] = (stage, STRATEGIES)
+    found = {key: known.reference(s.name) for key, (s, known) in named.items() if s}
+    if config.outliers and config.outliers.data and is_data_code(config.outliers.data):
+        found["outliers.data"] = DATA_SETS.reference(config.outliers.data)
+    for key, option in (("model", "qnode"), ("client", "server_app")):
+        if (section := named[key][0]) and section.options.get(option):
+            found[f"{key}.{option}"] = section.options[option]
+    return found
+
+
+def own_code(config: Config) -> dict[str, str]:
+    """The text of each `file.py` that the config names, for machines that lack the file."""
+    return {path: source_of(path) for path in map(file_of, references(config).values()) if path}

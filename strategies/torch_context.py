@@ -1,0 +1,63 @@
+"""Scores and trains a PyTorch model on a validation set, for strategies in a plain Flower app."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from strategies.arrays import Weights
+
+_BATCH = 64
+
+
+class TorchValidation:
+    def __init__(self, model: nn.Module, data: Any, lr: float, rng: np.random.Generator) -> None:
+        self.model, self.lr, self.rng = deepcopy(model), lr, rng
+        if isinstance(data, Dataset):
+            data = DataLoader(data, _BATCH)
+        is_pair = isinstance(data, tuple | list) and hasattr(data[0], "shape")
+        # Read once, since a loader that shuffles would part the logits from their labels.
+        inputs, labels = zip(*map(_pair, [data] if is_pair else data), strict=True)
+        like = next(self.model.parameters())
+        self.inputs, self.labels = (
+            torch.cat(inputs).to(like.device),
+            torch.cat(labels).to(like.device),
+        )
+        if self.inputs.is_floating_point():
+            self.inputs = self.inputs.to(like.dtype)
+
+    @torch.no_grad()
+    def logits(self, models: Sequence[Weights]) -> NDArray[np.float32]:
+        outputs = []
+        for weights in models:
+            model = self._loaded(weights).eval()
+            outputs.append(torch.cat([model(batch) for batch in self.inputs.split(4 * _BATCH)]))
+        return torch.stack(outputs).float().cpu().numpy()
+
+    def train(self, weights: Weights) -> Weights:
+        model = self._loaded(weights).train()
+        optimizer = torch.optim.SGD(model.parameters(), self.lr)
+        order = torch.from_numpy(self.rng.permutation(len(self.labels)))
+        for rows in order.tensor_split(-(-len(order) // _BATCH)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(self.inputs[rows]), self.labels[rows]).backward()
+            optimizer.step()
+        return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
+
+    def _loaded(self, weights: Weights) -> nn.Module:
+        self.model.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+        return self.model
+
+
+def _pair(batch: Any) -> tuple[Tensor, Tensor]:
+    if isinstance(batch, Mapping):  # as Flower Datasets gives them
+        if len(batch) != 2 or "label" not in batch:
+            raise ValueError(f"a batch needs `label` and one input, and has {', '.join(batch)}")
+        batch = (next(batch[key] for key in batch if key != "label"), batch["label"])
+    inputs, labels = map(torch.as_tensor, batch)
+    return inputs, labels.reshape(len(inputs)).long()
