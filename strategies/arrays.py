@@ -1,5 +1,6 @@
 """Model weights as NumPy arrays: to and from Flower's records, and the arithmetic on them."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from io import BytesIO
@@ -92,8 +93,16 @@ def cast_like(weights: Weights, like: Weights) -> Weights:
     }
 
 
-def same_shapes(a: Weights, b: Weights) -> bool:
-    return a.keys() == b.keys() and all(a[name].shape == b[name].shape for name in a)
+def fits(stored: Weights, model: Weights) -> bool:
+    """Whether `stored` has all of the model's arrays. It may have the frozen ones too."""
+    return all(name in stored and stored[name].shape == model[name].shape for name in model)
+
+
+def digest(model: Weights) -> str:
+    sha = hashlib.sha256()
+    for name in sorted(model):
+        sha.update(name.encode() + model[name].tobytes())
+    return sha.hexdigest()
 
 
 def likely_parameters(model: Weights) -> list[str]:

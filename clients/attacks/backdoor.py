@@ -1,37 +1,51 @@
-"""A pixel trigger, after Gu, Dolan-Gavitt and Garg, "BadNets" (2017)."""
+"""A trigger, after Gu, Dolan-Gavitt and Garg, "BadNets" (2017)."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from clients.attacks.base import Attack
-from clients.data.examples import DataError, Examples, Images
+from clients.data.examples import DataError, Examples
+from clients.tables.spec import Numbers, TableSpec
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backdoor(Attack):
-    """Stamps a chequered corner on a `share` of the images, and labels those `target`."""
+    """Marks a `share` of the examples, and labels those `target`.
+
+    An image gets a chequered corner. In a table, `columns` are set to the given values or, by
+    default, the first `size` numeric ones to a value beyond any in the validation rows.
+    """
 
     target: NonNegativeInt = 0
     share: Annotated[float, Field(gt=0, le=1)] = 0.5
     size: PositiveInt = 3
+    columns: dict[str, float | str] | None = None
 
     def poison(self, data: Examples, classes: int, rng: np.random.Generator) -> Examples:
         if self.target >= classes:
             raise DataError(f"attack.target is {self.target}, and there are {classes} classes")
-        chosen = rng.random(len(data)) < self.share
-        images = np.where(chosen[:, None, None, None], self._stamped(data.images), data.images)
-        return Examples(images, np.where(chosen, self.target, data.labels))
+        chosen, inputs = rng.random(len(data)) < self.share, data.inputs.copy()
+        inputs[chosen] = self._marked(data[chosen])
+        return Examples(inputs, np.where(chosen, self.target, data.labels))
 
     def trigger(self, test: Examples) -> Examples:
-        """Stamped images of the other classes, labelled `target`: accuracy here is success."""
+        """Marked examples of the other classes, labelled `target`: accuracy here is success."""
         others = test[test.labels != self.target]
-        return Examples(self._stamped(others.images), np.full(len(others), self.target))
+        return Examples(self._marked(others), np.full(len(others), self.target))
 
-    def _stamped(self, images: Images) -> Images:
-        stamped = images.copy()
+    def _marked(self, examples: Examples) -> NDArray[Any]:
+        if isinstance(self.spec, TableSpec):
+            numeric = [column for column in self.spec.columns if isinstance(column, Numbers)]
+            if not (cells := self.columns or {c.name: c.values[-1] for c in numeric[: self.size]}):
+                raise DataError("the table has no numeric column, so set attack.columns")
+            return self.spec.assigned(examples.inputs, cells)
+        if self.columns or not examples.are_images:
+            raise DataError("a backdoor marks a corner of an image, or the columns of a table")
+        stamped = examples.images.copy()
         corner = stamped[:, -self.size :, -self.size :]
         corner[:] = 255 * (np.indices(corner.shape[1:3]).sum(axis=0) % 2 == 0)[..., None]
         return stamped

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from clients.client import HOOKS, Client
 from clients.data.examples import Examples, Indices
+from clients.data.specs import InputSpec
 
 Vector = NDArray[np.floating[Any]]
 
@@ -38,6 +39,8 @@ class Attack(Client):
     colludes: ClassVar[bool] = False
     """True if `forge` reads `scene.seen`, which only a simulation can offer."""
 
+    spec: ClassVar[InputSpec | None] = None
+    """How the inputs were encoded. It is set on the instance, after the constructor."""
     honest: Client
     """The client that it has taken over, whose hooks are what `super()` gives."""
 

@@ -24,7 +24,10 @@ class DataError(ValueError):
 
 @dataclass(frozen=True)
 class Examples:
-    """The inputs are `Images`, or float32 arrays that a model takes as they are."""
+    """The inputs are `Images`, or float32 arrays that a model takes as they are.
+
+    A table's are rows with a field for each column, until they are encoded.
+    """
 
     inputs: NDArray[Any]
     labels: Indices
@@ -43,6 +46,10 @@ class Examples:
     @property
     def are_images(self) -> bool:
         return self.inputs.dtype == np.uint8 and self.inputs.ndim == 4
+
+    @property
+    def are_rows(self) -> bool:
+        return self.inputs.dtype.names is not None
 
     @property
     def shape(self) -> Shape:
@@ -80,7 +87,7 @@ class DataSet:
         checksum = 0
         arrays = [array for part in self.parts for array in (part.inputs, part.labels)]
         for array in arrays if self.owners is None else [*arrays, self.owners]:
-            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
         return checksum
 
 

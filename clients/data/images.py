@@ -22,6 +22,8 @@ class ImageSpec(BaseModel, frozen=True):
     ranges: dict[str, tuple[float, float]] = {}
 
     def encode(self, examples: Examples) -> Examples:
+        if not examples.are_images:
+            raise DataError("these are no images, as the run's are")
         return Examples(fit(examples.images, self.shape), examples.labels)
 
     def describe(self) -> str:

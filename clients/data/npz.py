@@ -39,8 +39,10 @@ def read_npz(
         others = f", but only {listed([*unused, *parts])}" if unused or parts else ""
         raise DataError(f"{files[0]} has no train_images and train_labels{others}")
     everything = [part for found in parts.values() for part in found]
-    if len({part.shape for part in everything}) > 1:
-        raise DataError(f"the images in {', '.join(map(str, files))} differ in size or channels")
+    if len({(part.inputs.shape[1:], part.inputs.dtype.names) for part in everything}) > 1:
+        raise DataError(
+            f"the inputs in {', '.join(map(str, files))} differ in size, channels or columns"
+        )
     if len({part.labels.dtype.kind == "U" for part in everything}) > 1:
         raise DataError(f"{files[0]} has names as labels in one split, and numbers in another")
 
@@ -56,7 +58,7 @@ def read_npz(
     numbers = {spelling: classes.index(name) for spelling, name in names.items()}
 
     def finished(part: Examples) -> Examples:
-        images = part.inputs if part.inputs.dtype == np.uint8 else _scaled(part.inputs, ranges)
+        images = _scaled(part.inputs, ranges) if _is_deep(part) else part.inputs
         labels = [numbers[name] for name in part.labels.tolist()] if names else part.labels
         return Examples(np.ascontiguousarray(images), np.asarray(labels, np.int64))
 
@@ -129,10 +131,11 @@ def _examples(file: Path, split: str, arrays: dict[str, NDArray[Any]], classes: 
     images, labels = arrays["images"], arrays["labels"]
     if images.ndim == 3:
         images = images[..., None]
-    if images.ndim != 4 or images.shape[3] not in (1, 3) or not images.size:
-        raise refuse(f"images has shape {images.shape}, not [N,H,W] or [N,H,W,3]")
+    if not images.size or (images.ndim != 2 and images.shape[3:] not in ((1,), (3,))):
+        raise refuse(f"images has shape {images.shape}, not [N,H,W], [N,H,W,3] or [N,columns]")
     if images.dtype.kind not in "biuf":
         raise refuse(f"images is {images.dtype}, not numbers")
+    images = as_table(images) if images.ndim == 2 else images
     if labels.shape not in ((len(images),), (len(images), 1), (1, len(images))):
         raise refuse(f"labels has shape {labels.shape}, not one label for each of {len(images)}")
     if labels.dtype.kind in "SU":
@@ -146,13 +149,25 @@ def _examples(file: Path, split: str, arrays: dict[str, NDArray[Any]], classes: 
 
 def _ranges(parts: Sequence[Examples], given: Ranges | None) -> tuple[Ranges, list[str]]:
     rng = np.random.default_rng(0)
-    deep = [part.inputs for part in parts if part.inputs.dtype != np.uint8]
+    deep = [part.inputs for part in parts if _is_deep(part)]
     if given is None:
         given = find_ranges([sample_values(images, _SAMPLED_VALUES, rng) for images in deep])
     kinds = set(map(number_type, deep))
     if unknown := kinds - given.keys():
         raise DataError(f"the run has no scale for {unknown.pop()} images. Set data.range")
     return given, scale_remarks({kind: given[kind] for kind in sorted(kinds)})
+
+
+def _is_deep(part: Examples) -> bool:
+    return not (part.are_images or part.are_rows)
+
+
+def as_table(values: NDArray[Any]) -> NDArray[np.void]:
+    """[row, column] as rows whose columns are called x0, x1 and so on."""
+    if np.ndim(values) != 2:
+        raise DataError(f"an array of rows has two axes, and not the shape {np.shape(values)}")
+    fields = [(f"x{column}", np.float64) for column in range(values.shape[1])]
+    return np.ascontiguousarray(values, np.float64).view(fields)[:, 0]
 
 
 def _scaled(images: NDArray[Any], ranges: Ranges) -> NDArray[np.uint8]:

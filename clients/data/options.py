@@ -1,5 +1,6 @@
 """The settings that decide how a data set is read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,5 +19,8 @@ class ReadOptions:
     client: str | None = None
     image: str | None = None
     subset: str | None = None
+    drop: Sequence[str] = ()
+    encoding: str | None = None
+    decimal: str | None = None
     is_whole: bool = True
     """False for one site's part of a federation's data, which may lack splits and classes."""

@@ -1,4 +1,4 @@
-"""Ways to share images out. Each returns the rows of every client, and uses no row twice."""
+"""Ways to share examples out. Each returns the rows of every client, and uses no row twice."""
 
 from typing import Literal
 
@@ -41,7 +41,7 @@ def by_classes(
         rows = rng.permutation(np.flatnonzero(labels == label))
         if held.sum() > len(rows):
             raise DataError(
-                f"class {label} has {len(rows)} images, too few for its {held.sum()} clients. "
+                f"class {label} has {len(rows)} examples, too few for its {held.sum()} clients. "
                 "Lower topology.clients or data.partition.per_client"
             )
         if held.any():
@@ -60,7 +60,7 @@ def dirichlet(
         for label in np.unique(labels)
     ]
     parts = [np.concatenate(pieces) for pieces in zip(*by_class, strict=True)]
-    least = min(2, len(labels) // clients)  # BatchNorm cannot train on one image
+    least = min(2, len(labels) // clients)  # BatchNorm cannot train on one example
     for client in range(clients):
         while len(parts[client]) < least:
             richest = max(range(clients), key=lambda other: len(parts[other]))

@@ -31,7 +31,7 @@ _LEAST_KEPT = 0.1
 
 class Screen:
     def __init__(self, validation: Examples) -> None:
-        features = texture_features(validation.images)
+        features = _features(validation)
         self.centre, self.spread = features.mean(axis=0), features.std(axis=0) + 1e-6
         self.features, self.labels = self._standardised(features), validation.labels
 
@@ -41,7 +41,7 @@ class Screen:
         judged, relevant = np.isin(own.labels, self.labels), np.isin(self.labels, own.labels)
         if judged.sum() < _FOLDS:
             return flags
-        features = self._standardised(texture_features(own.images[judged]))
+        features = self._standardised(_features(own[judged]))
         x = np.concatenate([features, self.features[relevant]])
         _, y = np.unique([*own.labels[judged], *self.labels[relevant]], return_inverse=True)
         is_own = np.arange(len(y)) < len(features)
@@ -100,6 +100,14 @@ def _plain_log_odds(y: Indices, is_own: NDArray[np.bool_], classes: int) -> Floa
 
 def _losses(log_odds: Floats, is_own: NDArray[np.bool_]) -> Floats:
     return np.logaddexp(0, np.where(is_own, -log_odds, log_odds))
+
+
+def _features(examples: Examples) -> Floats:
+    """Other inputs come with their distances from the middle, so that both tails can stand out."""
+    if examples.are_images:
+        return texture_features(examples.images)
+    values = examples.inputs.reshape(len(examples), -1).astype(np.float64)
+    return np.hstack([values, values**2])
 
 
 def texture_features(images: Images) -> Floats:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from clients.data.examples import DataError, Examples, Shape
 from clients.data.images import ImageSpec
+from clients.tables.spec import TableSpec
 
 
 class ArraySpec(BaseModel, frozen=True):
@@ -24,7 +25,14 @@ class ArraySpec(BaseModel, frozen=True):
         return f"arrays of {'x'.join(map(str, self.shape))}"
 
 
-InputSpec = Annotated[ImageSpec | ArraySpec, Field(discriminator="kind")]
+InputSpec = Annotated[ImageSpec | TableSpec | ArraySpec, Field(discriminator="kind")]
+
+
+class Task(BaseModel, frozen=True):
+    """What every participant must agree on. A ClientApp with no data beside it has no classes."""
+
+    classes: tuple[str, ...]
+    spec: InputSpec
 
 
 def no_examples(spec: InputSpec) -> Examples:

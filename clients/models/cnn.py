@@ -34,6 +34,8 @@ def convolutions(
     """Layers that end in a flat vector, and its length."""
     from torch import nn
 
+    if len(shape) != 3:
+        raise ValueError("convolutions need images. For a table, use model: mlp")
     depth, height, width = shape
     layers: list[nn.Module] = []
     for count in channels:

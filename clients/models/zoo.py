@@ -1,16 +1,29 @@
-"""Torchvision's classifiers, by name and untrained."""
+"""The classifiers of torchvision and timm, by name, with or without their published weights."""
 
 import re
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clients.data.examples import Shape
-
 if TYPE_CHECKING:
     from torch import nn
 
-PREFIX = "torchvision:"
+TORCHVISION, TIMM = PREFIXES = ("torchvision:", "timm:")
+
+
+class WeightsError(RuntimeError):
+    """Published weights could not be had."""
+
+
+@dataclass(frozen=True)
+class Published:
+    """What a model's published weights were trained on."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    channels: int = 3
 
 
 def classifiers() -> list[str]:
@@ -22,12 +35,79 @@ def classifiers() -> list[str]:
     return sorted(name for file in files for name in pattern.findall(file.read_text("utf-8")))
 
 
-def torchvision_model(name: str, shape: Shape, classes: int, **options: Any) -> "nn.Module":
-    from torchvision.models import get_model
+def zoo_model(
+    name: str, classes: int, size: int | None, load: bool, **options: Any
+) -> tuple["nn.Module", Published]:
+    """With a new head for `classes`. With `load`, all else has its published weights."""
+    build = _from_timm if name.startswith(TIMM) else _from_torchvision
+    try:
+        return build(name.partition(":")[2], classes, size, load, options)
+    except OSError as error:
+        raise WeightsError(
+            f"the weights of {name} are not in the cache, and could not be downloaded "
+            f"({' '.join(str(error).split()):.200})"
+        ) from error
 
-    if name in ("googlenet", "inception_v3"):  # whose side outputs are not logits
-        options = {"aux_logits": False, "init_weights": True} | options
-    model = get_model(name, weights=None, num_classes=classes, **options)
-    if shape[0] == 1:
-        model.register_forward_pre_hook(lambda _, inputs: inputs[0].expand(-1, 3, -1, -1))
-    return model
+
+def head_of(model: "nn.Module") -> str:
+    """The name of the layer that gives the logits."""
+    from torch import nn
+
+    names = {layer: name for name, layer in model.named_modules()}
+    if (head := getattr(model, "get_classifier", lambda: None)()) in names:
+        return names[head]
+    kinds = (nn.Linear, nn.Conv2d)
+    heads = [name for layer, name in names.items() if isinstance(layer, kinds)]
+    if not heads:
+        raise ValueError("it has no linear layer to call its head")
+    return heads[-1]
+
+
+def _from_timm(
+    name: str, classes: int, size: int | None, load: bool, options: dict[str, Any]
+) -> tuple["nn.Module", Published]:
+    import timm
+    from timm.models import get_pretrained_cfg, is_model
+
+    if ":" not in name and not is_model(name):
+        close = timm.list_models(f"*{name.partition('.')[0][:-1]}*")[:5]
+        raise WeightsError(
+            f"timm has no model {name!r}" + f". It has {', '.join(close)}" * bool(close)
+        )
+    if size and getattr(get_pretrained_cfg(name), "fixed_input_size", False):
+        options = {"img_size": size} | options
+    model: Any = timm.create_model(name, pretrained=load, num_classes=classes, **options)
+    known = model.pretrained_cfg
+    channels, _, side = known["input_size"]
+    return model, Published(side, known["mean"], known["std"], channels)
+
+
+def _from_torchvision(
+    name: str, classes: int, size: int | None, load: bool, options: dict[str, Any]
+) -> tuple["nn.Module", Published]:
+    from torch import nn
+    from torchvision.models import get_model, get_model_weights
+
+    weights = get_model_weights(name).DEFAULT if len(get_model_weights(name)) else None
+    trained_on = weights and weights.transforms()
+    published = (
+        Published(trained_on.crop_size[0], trained_on.mean, trained_on.std)
+        if trained_on
+        else Published(224, (0.5,), (0.25,))
+    )
+    has_side_outputs = name in ("googlenet", "inception_v3")  # which are not logits
+    if not load:
+        plain = {"aux_logits": False, "init_weights": True} if has_side_outputs else {}
+        return get_model(name, weights=None, num_classes=classes, **plain | options), published
+    model = get_model(name, weights=weights, progress=False, **options)
+    if has_side_outputs:
+        model.aux_logits = False
+        for side in {"AuxLogits", "aux1", "aux2"} & dict(model.named_children()).keys():
+            setattr(model, side, None)
+    old = model.get_submodule(head := head_of(model))
+    is_linear = isinstance(old, nn.Linear)
+    new = (
+        nn.Linear(old.in_features, classes) if is_linear else nn.Conv2d(old.in_channels, classes, 1)
+    )
+    model.set_submodule(head, new)
+    return model, published

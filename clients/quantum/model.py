@@ -82,12 +82,17 @@ class QuantumModel:
         if self.qnode and self.kind != "twin":
             outputs = middle[-1](torch.ones(1, features)).shape[1]
         if self.kind != "pure":
-            encoder, width = convolutions(shape, self.channels, self.batch_norm)
+            encoder: list[nn.Module] = [nn.Flatten()]
+            width = math.prod(shape)
+            if self.channels:
+                encoder, width = convolutions(shape, self.channels, self.batch_norm)
             return nn.Sequential(
                 *encoder, nn.Linear(width, features), *middle, nn.Linear(outputs, classes)
             )
         if outputs < classes:
             raise ValueError(f"a pure circuit needs a qubit for each of the {classes} classes")
+        if len(shape) == 1:  # columns or features, averaged down in groups of neighbours
+            return nn.Sequential(nn.AdaptiveAvgPool1d(features), *middle, Readout(classes))
         rows = max(n for n in range(1, math.isqrt(features) + 1) if features % n == 0)
         grey_grid = nn.AdaptiveAvgPool3d((1, rows, features // rows))
         return nn.Sequential(grey_grid, nn.Flatten(), *middle, Readout(classes))

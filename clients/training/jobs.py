@@ -72,17 +72,6 @@ def normalise(images: Tensor) -> Tensor:
     return images.mul_(4 / 255).sub_(2)
 
 
-def renormalised(model: nn.Module, mean: Any, std: Any) -> nn.Module:
-    """Have `model` see (pixel - mean) / std, for pixels from 0 to 1, whatever trains it."""
-    centre, spread = (
-        torch.tensor(usual if given is None else given, dtype=torch.float32).reshape(-1, 1, 1)
-        for given, usual in ((mean, 0.5), (std, 0.25))
-    )
-    scale, shift = 0.25 / spread, (0.5 - centre) / spread
-    model.register_forward_pre_hook(lambda _, x: x[0] * scale.to(x[0]) + shift.to(x[0]))
-    return model
-
-
 def epochs(job: Job, recipe: Recipe) -> Iterator[list[Batch]]:
     """Yield each epoch's batches. With `steps`, there is one run of that many full batches."""
     count = len(job.labels)

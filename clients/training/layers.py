@@ -119,6 +119,7 @@ _LAYERS: dict[type, StackedLayer] = {
     nn.Flatten: lambda layer, x, state: x.flatten(1, -2),
     nn.MaxPool2d: _each_image,
     nn.AvgPool2d: _each_image,
+    nn.AdaptiveAvgPool1d: _each_image,
     nn.AdaptiveAvgPool2d: _each_image,
     nn.AdaptiveAvgPool3d: _each_image,
 }

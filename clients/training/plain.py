@@ -2,7 +2,7 @@
 
 import random
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 
@@ -56,21 +56,21 @@ class PlainPath:
         [job] = jobs
 
         def received() -> nn.Module:
-            return _load(deepcopy(self.model), weights)
+            return load_weights(deepcopy(self.model), weights)
 
         # A user's client gets a copy, so that what it does to the model cannot reach the next.
-        model = received() if job.method else _load(self.model, weights)
+        model = received() if job.method else load_weights(self.model, weights)
         method = job.method or _BuiltIn()
         method.context = ClientContext(job, recipe, self.classes, self._inputs, received)
         with (all_seeded if job.method else seeded)(int(job.rng.spawn(1)[0].integers(2**62))):
             metrics = method.train(model.train()) or {}
-        return [Trained(weights_of(model), {str(k): float(v) for k, v in metrics.items()})]
+        return [Trained(weights_of(model, weights), {str(k): float(v) for k, v in metrics.items()})]
 
     @torch.no_grad()
     def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
         outputs = []
         for weights in models:
-            model = _load(self.model, weights).eval()
+            model = load_weights(self.model, weights).eval()
             with seeded(0):
                 batches = inputs.split(_SCORING_BATCH)
                 outputs.append(torch.cat([model(self._inputs(batch)) for batch in batches]))
@@ -82,14 +82,17 @@ class PlainPath:
         return normalise(inputs.permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout))
 
 
-def _load(model: nn.Module, weights: Weights) -> nn.Module:
+def load_weights(model: nn.Module, weights: Weights) -> nn.Module:
+    """Those that are given. Frozen arrays do not travel, and stay as they are."""
     for name, tensor in model.state_dict().items():
-        tensor.copy_(torch.tensor(weights[name]))
+        if name in weights:
+            tensor.copy_(torch.tensor(weights[name]))
     return model
 
 
-def weights_of(model: nn.Module) -> Weights:
+def weights_of(model: nn.Module, names: Container[str] | None = None) -> Weights:
     return {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
         for name, tensor in model.state_dict().items()
+        if names is None or name in names
     }

@@ -64,8 +64,8 @@ class StackedPath:
             return None
         x, stages = torch.zeros(2, *shape, device=device), []
         widest = x[0].numel()
-        for prefix, layer in model.eval()._modules.items():
-            if layer is None or (run := stacked_form(layer, x)) is None:
+        for prefix, layer in _layers(model.eval()):
+            if (run := stacked_form(layer, x)) is None:
                 return None
             stages.append(_Stage(layer, run, {k: f"{prefix}.{k}" for k in layer.state_dict()}))
             with torch.no_grad():
@@ -134,6 +134,14 @@ class StackedPath:
             name: torch.from_numpy(np.stack([model[name] for model in models])).to(like)
             for name, like in self.model.state_dict().items()
         }
+
+
+def _layers(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    for name, layer in model._modules.items():
+        if type(layer) is nn.Sequential and not (is_customised(layer) or layer._parameters):
+            yield from _layers(layer, f"{prefix}{name}.")
+        elif layer is not None:
+            yield prefix + name, layer
 
 
 def _steps(jobs: Sequence[Job], recipe: Recipe) -> Iterator[tuple[slice, Tensor, Tensor]]:

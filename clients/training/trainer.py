@@ -1,6 +1,6 @@
 """One model on one device, kept between rounds, that trains and scores any weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 
@@ -26,9 +26,11 @@ class Trainer:
         *,
         batch_size: int,
         stacked: bool = True,
+        frozen: Collection[str] = (),
     ) -> None:
         self.device, self.classes, self.batch_size = device, classes, batch_size
-        self.initial_weights = weights_of(model)
+        self.shape = shape
+        self.initial_weights = weights_of(model, model.state_dict().keys() - frozen)
         named = model.to(device).named_parameters(remove_duplicate=False)
         self.parameters = [name for name, parameter in named if parameter.requires_grad]
         tuned = StackedPath.of(model, shape, batch_size) if stacked else None
@@ -38,7 +40,7 @@ class Trainer:
         """Make an array resident on the device. On a CPU this copies nothing."""
         return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.device)
 
-    def gpu_bytes(self, shape: Shape, clients: int) -> int:
+    def gpu_bytes(self, clients: int) -> int:
         """An estimate of what training takes there: weights, their gradients and activations."""
         sizes: list[int] = []
 
@@ -47,7 +49,7 @@ class Trainer:
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            self.path.model.eval()(torch.zeros(2, *shape, device=self.device))
+            self.path.model.eval()(torch.zeros(2, *self.shape, device=self.device))
         weights = sum(values.nbytes for values in self.initial_weights.values())
         # Twice over for the backward pass. A stack also holds each convolution's patches.
         each = 5 * weights + 2 * max(self.batch_size, 32) * sum(sizes) // 2

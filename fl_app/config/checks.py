@@ -2,25 +2,23 @@
 
 import copy
 import inspect
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from clients.data import medical
 from clients.data.names import refuse_if_not_text
-from clients.models import zoo
-from clients.quantum.model import QuantumModel
 from fl_app.config import names
 from fl_app.config.flower_project import learning_rate, resolved_app
+from fl_app.config.model_checks import resolved_model, with_model_defaults
 from fl_app.config.options import check_options, validate
 from fl_app.config.overrides import Settings, dotted, is_flat
 from fl_app.config.schema import Attack, Component, Config, Data, Topology
 from fl_app.config.strategy_checks import resolved_strategy
 from fl_app.errors import InputError, blaming
-from fl_app.experiment.sources import natural_clients
-from strategies.plugins import PluginError, load_reference, spelled_like, suggest
+from fl_app.experiment.sources import holds_images, natural_clients
+from strategies.plugins import spelled_like, suggest
 
-_DEFAULT_NAMES = {"edge": "class-audit", "server": "fedavg", "model": "cnn", "attack": "label-flip"}
+_DEFAULT_NAMES = {"edge": "class-audit", "server": "fedavg", "attack": "label-flip"}
 
 
 def check(settings: Settings) -> Config:
@@ -39,7 +37,7 @@ def check(settings: Settings) -> Config:
     if config.attack:
         resolved["attack"] = _attack(config.attack)
     if config.model:
-        resolved["model"] = _model(config.model, config)
+        resolved["model"] = resolved_model(config.model, config)
     if config.tensorboard and not find_spec("tensorboard"):
         raise InputError("tensorboard: needs Hedgerow's `tensorboard` extra")
     return Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
@@ -68,6 +66,9 @@ def _with_defaults(given: Settings) -> Settings:
         if count and isinstance(topology := settings.setdefault("topology", {}), dict):
             topology.setdefault("clients", count)
             topology.setdefault("edges", min(count, Topology().edges))
+    if isinstance(model := settings.get("model", {}), dict):
+        is_images = "name" in model or not isinstance(data, dict) or holds_images(checked)
+        settings["model"] = with_model_defaults(model, "cnn" if is_images else "mlp")
     return settings
 
 
@@ -134,34 +135,3 @@ def _attack(section: Attack) -> Settings:
         kind = names.attack_class(name)
     options = check_options("attack", kind, section.options, siblings=Attack.model_fields)
     return section.model_dump() | options | {"name": name}
-
-
-def _model(section: Component, config: Config) -> Settings:
-    name, options = section.name, section.options
-    if config.data.name is None and ":" not in name.removeprefix(zoo.PREFIX):
-        raise InputError(f"model: {name} takes its shape from the data, and data: names none")
-    if name.startswith(zoo.PREFIX) or not spelled_like(name, names.MODELS.references()):
-        classifiers = zoo.classifiers()
-        if listed := spelled_like(name.removeprefix(zoo.PREFIX), classifiers):
-            return {"name": zoo.PREFIX + listed} | options
-        if ":" not in name.removeprefix(zoo.PREFIX):
-            known = [*names.MODELS.references(), *classifiers]
-            raise InputError(f"model.name: unknown model {name!r}. {suggest(name, known)}")
-    with blaming("model.name"):
-        name = names.MODELS.canonical(name)
-        factory = names.MODELS.load(name)
-        if not callable(factory):
-            raise PluginError(f"{name} is neither a function nor a class")
-    qnode = options.pop("qnode", None) if factory is QuantumModel else None
-    options = check_options(
-        "model", factory, options, supplied=names.MODEL_ARGUMENTS if config.data.name else ()
-    )
-    if factory is QuantumModel:
-        with blaming("model.qnode"):
-            loaded = load_reference(str(qnode)) if qnode else None
-        try:
-            replace(QuantumModel(**options), qnode=loaded).check(config.training.batch_size)
-        except ValueError as error:
-            raise InputError(f"model: {error}") from error
-        options["qnode"] = qnode
-    return {"name": name} | options

@@ -12,6 +12,7 @@ from clients.attacks.base import Attack
 from clients.client import Client
 from clients.data import medical
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
+from clients.models import zoo
 from fl_app.config.schema import Component, Config
 from strategies.plugins import Catalogue, PluginError, file_of, source_of
 from strategies.registry import STRATEGIES
@@ -60,8 +61,9 @@ def flower_app(section: Component | None) -> ClientApp | None:
 
 def references(config: Config) -> dict[str, str]:
     """The `module:name` or `file.py:name` behind each setting that names code."""
+    is_own_model = config.model and not config.model.name.startswith(zoo.PREFIXES)
     named: dict[str, tuple[Any, Catalogue]] = {
-        "model": (config.model, MODELS),
+        "model": (is_own_model and config.model, MODELS),
         "client": (config.client, CLIENTS),
         "attack": (config.attack, ATTACKS),
         "data": (is_data_code(config.data.name) and config.data, DATA_SETS),

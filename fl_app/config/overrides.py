@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
+from clients.tables.files import is_table, stored_frame
 from fl_app.config.names import data_set_names
 from fl_app.config.reader import parse_yaml
 from fl_app.config.schema import Attack
@@ -20,6 +21,7 @@ _COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition")
 _NAMED = (*_COMPONENTS, "data", "training.schedule")
 _REFERENCES = (*(f"{key}.name" for key in _COMPONENTS), "model.qnode", "client.server_app")
 _TEXT = ("data", "data.name", "data.dir", "outliers.data")
+_VERBATIM = ("model.weights", "data.label", "data.client", "data.decimal")
 _KEPT_ON_RENAMING = {"attack": set(Attack.model_fields)}
 
 
@@ -29,7 +31,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in rounds=5")
-        is_path = _unchained(key) in _TEXT + _REFERENCES and not text.startswith(
+        is_path = _unchained(key) in _TEXT + _REFERENCES + _VERBATIM and not text.startswith(
             ("{", '"', "'", "null")
         )
         parsed[key] = text if is_path else parse_yaml(text, f"--set {key}", key)
@@ -39,6 +41,8 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
 def spell_out(key: str, value: Any, base: Path) -> Any:
     """Expand bare names to sections, and make paths absolute from `base`."""
     key = _unchained(key)
+    if key in _TEXT and hasattr(value, "to_parquet"):
+        value = stored_frame(value)
     if isinstance(value, os.PathLike):
         value = str(base / value)
     if key in _NAMED and isinstance(value, str):
@@ -49,6 +53,8 @@ def spell_out(key: str, value: Any, base: Path) -> Any:
         value = str(value)
     if not isinstance(value, str):
         return value
+    if key == "model.weights" and os.path.exists(_absolute(value, base)):  # noqa: PTH110
+        return _absolute(value, base)
     if key == "data.dir" or (key in _TEXT and _is_path(value, base)):
         return _absolute(value, base)
     if key in (*_REFERENCES, *_TEXT) and ":" in value and not value.startswith(FLOWER_DATASETS):
@@ -62,7 +68,9 @@ def spell_out(key: str, value: Any, base: Path) -> Any:
 def _is_path(name: str, base: Path) -> bool:
     if name.startswith(FLOWER_DATASETS) or spelled_like(name, data_set_names()):
         return False
-    looks_like_one = (os.sep in name or name.endswith(".npz")) and not file_of(name)
+    looks_like_one = (
+        os.sep in name or name.endswith(".npz") or is_table(Path(name))
+    ) and not file_of(name)
     return looks_like_one or os.path.exists(base / name)  # noqa: PTH110
 
 

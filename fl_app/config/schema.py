@@ -23,6 +23,10 @@ def _rising(span: tuple[float, float]) -> tuple[float, float]:
     return span
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 _Number = BeforeValidator(_not_a_flag)
 Count = Annotated[int, Field(ge=1, le=10**9), _Number]
@@ -66,6 +70,25 @@ class Strategy(Component):
         return " then ".join(PurePath(stage.name).name for stage in self.stages)
 
 
+class Model(Component):
+    pretrained: bool | None = None
+    """Start from the published weights. On by default for timm's models, off for torchvision's."""
+    train: Text | list[Text] | None = None
+    """What to train: `all` (the default), `head`, or name patterns. The rest is frozen."""
+    input_size: Annotated[Count, Field(le=2048)] | None = None
+    """Resize images to this side on the device. A pretrained model's default is its own."""
+    weights: str | None = None
+    """A run's folder or a safetensors file to start from."""
+    backbone: str | None = None
+    """A frozen timm or torchvision model, whose features this model reads."""
+    arguments: dict[str, Any] = {}
+    """Filled in for you: the options of your own model that share a name with these settings."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | self.arguments
+
+
 def _default_data_folder() -> str:
     folder = os.environ.get("HEDGEROW_DATA") or user_cache_dir("hedgerow")
     return os.path.abspath(os.path.expanduser(folder))  # noqa: PTH100, PTH111
@@ -89,13 +112,19 @@ class Data(Section):
     subfolders: bool = False
     """Folders inside a class's folder are never classes, even where their names repeat."""
     label: Text | None = None
-    """The column to predict, in a Flower Datasets set. By default `label`, or the only one."""
+    """The column to predict, in a table or a Flower Datasets set. By default `label`."""
     client: Text | None = None
     """The column that says whose each example is."""
+    drop: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    """Columns of a table to leave out."""
+    encoding: str | None = None
+    """That of a CSV file which is not UTF-8, such as `cp1252`."""
+    decimal: Literal[".", ","] | None = None
+    """A table's decimal mark, where its numbers could be read either way."""
     image: Text | None = None
     """The column of images, where there are several."""
     subset: Text | None = None
-    """The subset of a Flower Datasets set, or the side of the MedMNIST file to read."""
+    """The sheet of a workbook, the subset of a Flower Datasets set, or a MedMNIST file's side."""
     limit: Count | None = None
     """The clients share only this many examples."""
     validation: Annotated[Share, Field(lt=1)] = 0.1
@@ -216,8 +245,8 @@ class Config(Section):
     """`auto` takes a CUDA GPU where there is one, and else the CPU."""
     data: Data = Field(default_factory=Data)
     topology: Topology = Topology()
-    model: Component | None = Component(name="cnn")
-    """The model and its options."""
+    model: Model | None = Model(name="cnn")
+    """The model and its options. The default is `mlp` for a table."""
     client: Component | None = None
     """A `hedgerow.Client` or a Flower ClientApp, and its options. Absent, the built-in training."""
     training: Training = Training()

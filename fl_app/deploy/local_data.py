@@ -89,8 +89,11 @@ class LocalData:
             source, spec, splits = split_data(self.config)
             test = splits.test
         else:
-            spec = spec_for(source, self.config)
-            test = spec.encode(_part(source, "test"))
+            own = self.own("validation") if self.config.data.validation else None
+            rows = self._shuffled(own)[: self.config.data.scoring] if own else source.train[:0]
+            spec = spec_for(source, self.config, rows)
+            with blaming("test"):
+                test = spec.encode(_part(source, "test"))
         held = self.validation(source.classes, spec)
         return source, spec, Splits(pool=np.arange(0), test=test, **held)
 
@@ -104,9 +107,9 @@ class LocalData:
             source, _, splits = split_data(self.config)
             splits = splits.encoded(lambda part: _aligned(part, source, classes, spec))
             return {"scoring": splits.scoring, "tuning": splits.tuning}
-        held = _part(source, "validation")
-        held = held[stratified_order(held.labels, derive(self.config.seed, "split"))]
-        return divide_validation(_aligned(held, source, classes, spec), data.scoring)
+        return divide_validation(
+            _aligned(self._shuffled(source), source, classes, spec), data.scoring
+        )
 
     def training(self, classes: Sequence[str], spec: InputSpec) -> Examples:
         if not self.needs_examples:
@@ -117,6 +120,10 @@ class LocalData:
         federation = federate(self.config)
         share = federation.shares[self.participant.number or 0]
         return _aligned(share, federation.source, classes, spec)
+
+    def _shuffled(self, source: DataSet) -> Examples:
+        held = _part(source, "validation")
+        return held[stratified_order(held.labels, derive(self.config.seed, "split"))]
 
     def _refuse_to_rehearse(self, kind: str) -> None:
         if self.participant.paths:
@@ -141,4 +148,8 @@ def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: Inpu
         raise InputError(
             f"class {unknown[0]!r} is not one of the global server's: {', '.join(classes)}"
         )
-    return spec.encode(Examples(part.inputs, np.array([n or 0 for n in numbers])[part.labels]))
+    labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
+    if part.inputs.dtype == np.float32:  # a rehearsal's, which are encoded already
+        return Examples(part.inputs, labels)
+    with blaming():
+        return spec.encode(Examples(part.inputs, labels))

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from clients.data.names import listed
+from clients.tables.files import is_table
 from fl_app.config.loading import Document, load_config, presets, read_document
 from fl_app.config.names import attack_class, flower_app
 from fl_app.config.options import validate
@@ -128,7 +129,9 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
     topology = {"topology.clients": clients, "topology.edges": edges}
     settings = apply(document.settings, spell_out("", plan.set, base) | topology)
     if plan.server.test:  # even beside a ClientApp, the server then has data to score on
-        settings.setdefault("data", {})
+        data = settings.setdefault("data", {})
+        if is_table(Path(plan.server.test)) and isinstance(data, dict):
+            data.setdefault("label", "label")
     config = load_config(Document(document.name, settings, None, base), {})
     seats = [stage for seat in (config.edge, config.server) if seat for stage in seat.stages]
     simulated_only = {

@@ -8,11 +8,9 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from pydantic import BaseModel
-
 from clients.data.examples import Examples
 from clients.data.screen import Screen
-from clients.data.specs import InputSpec
+from clients.data.specs import Task
 from edge.messages import Envelope, Reply, RoundRequest
 from edge.transport.codec import decode, encode
 from edge.transport.relay import NotReadyError
@@ -22,6 +20,7 @@ from fl_app.deploy.local_data import LocalData
 from fl_app.errors import InputError
 from fl_app.experiment import overview
 from fl_app.experiment.evaluation import Evaluator
+from fl_app.experiment.network import Base
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.interface.progress import round_line
 from fl_app.launch.resources import thread_count
@@ -39,12 +38,12 @@ log = logging.getLogger("hedgerow")
 _STOP_SECONDS = 20
 
 
-class RunSetup(BaseModel, frozen=True):
+class RunSetup(Task, frozen=True):
     """Travels down with each request, so that every site agrees on the classes and the inputs."""
 
-    classes: tuple[str, ...]
-    spec: InputSpec
     is_rehearsal: bool
+    base: str = ""
+    """The digest of the frozen arrays, which each site fetches for itself."""
 
 
 class _AnnouncingRecorder(Recorder):
@@ -75,6 +74,7 @@ def be_global_server(data: LocalData, remote: RemoteNodes) -> None:
     if not (identity := folder.path / "run-id").exists():
         write_atomically(identity, uuid4().hex)
     source, spec, splits = data.of_server()
+    runtime = Runtime(config, Task(classes=tuple(source.classes), spec=spec), splits.scoring)
     facts = overview.data_facts(participant.paths.get("test", config.data.name), source, spec)
     if source.classes:
         facts["Examples"] = overview.held_out_counts(splits)
@@ -82,17 +82,19 @@ def be_global_server(data: LocalData, remote: RemoteNodes) -> None:
     shown = overview.Overview(
         facts=facts, remarks=[*source.remarks, *overview.setting_remarks(config)]
     )
-    write_manifest(folder, source, splits, layout, [{}] * layout.clients, shown)
+    write_manifest(
+        folder, source, splits, layout, [{}] * layout.clients, shown, runtime.network.digest
+    )
     log.info("%s", "\n".join(shown.lines()))
 
-    setup = RunSetup(classes=tuple(source.classes), spec=spec, is_rehearsal=not participant.paths)
-    heading = Envelope(run=identity.read_text(), setup=setup.model_dump_json().encode())
-    classes = len(source.classes)
-    evaluator = Evaluator(config, classes, splits)
-    recorder = _AnnouncingRecorder(
-        folder, evaluator, layout, source.classes, spec, knows_attackers=config.attack is not None
+    setup = RunSetup(
+        **dict(runtime.task), is_rehearsal=not participant.paths, base=runtime.network.digest
     )
-    tier = Tier(Runtime(config, classes, splits.scoring), layout, None, remote.quorum, data.secret)
+    heading = Envelope(run=identity.read_text(), setup=setup.model_dump_json().encode())
+    recorder = _AnnouncingRecorder(
+        folder, Evaluator(runtime, splits), layout, runtime.network, config.attack is not None
+    )
+    tier = Tier(runtime, layout, None, remote.quorum, data.secret)
     with lock(folder.path):
         run_rounds(tier, recorder, _NodesBelow(remote, heading))
     _dismiss(remote, heading, 2 * _STOP_SECONDS)
@@ -113,6 +115,16 @@ def _join(data: LocalData, task: Envelope) -> RunSetup:
         )
     use_threads(thread_count(data.config))
     return setup
+
+
+def _runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime:
+    runtime = Runtime(data.config, setup, scoring, None if setup.base else Base())
+    if runtime.network.digest != setup.base:
+        raise InputError(
+            "the frozen weights on this machine are not the global server's. Check the model's "
+            "cache, its code and any model.weights"
+        )
+    return runtime
 
 
 @dataclass
@@ -139,7 +151,7 @@ class EdgeServer:
 
     def _new_tier(self, setup: RunSetup) -> Tier:
         scoring = self.data.validation(setup.classes, setup.spec)["scoring"]
-        runtime, own = Runtime(self.data.config, len(setup.classes), scoring), self.data.participant
+        runtime, own = _runtime(self.data, setup, scoring), self.data.participant
         return Tier(runtime, own.layout, own.number, self.remote.quorum, self.data.secret)
 
 
@@ -169,7 +181,7 @@ class Client:
 
     def _new_trainer(self, setup: RunSetup, number: int) -> Answer:
         share = self._screened(self.data.training(setup.classes, setup.spec), setup)
-        runtime = Runtime(self.data.config, len(setup.classes), share[:0])
+        runtime = _runtime(self.data, setup, share[:0])
         own = {number: LocalClient(runtime, share, self.data.node_config)}
         if number in self.data.participant.layout.attackers:  # in a drill
             from fl_app.simulation.adversary import Adversary

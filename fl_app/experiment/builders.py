@@ -9,7 +9,7 @@ from clients.attacks.base import Attack
 from clients.client import Client
 from clients.data import flower_datasets
 from clients.data.examples import DataError, Indices, Shape
-from clients.models import zoo
+from clients.data.specs import InputSpec
 from clients.quantum.model import QuantumModel
 from fl_app.config.names import CLIENTS, MODEL_ARGUMENTS, MODELS, PARTITIONS, attack_class
 from fl_app.config.schema import Component, Config, Strategy
@@ -33,8 +33,12 @@ def partition(
     return rule(labels, count, rng, **section.options)
 
 
-def build_attack(config: Config) -> Attack:
-    return attack_class(config.attack.name)(**config.attack.options) if config.attack else Attack()
+def build_attack(config: Config, spec: InputSpec) -> Attack:
+    attack = (
+        attack_class(config.attack.name)(**config.attack.options) if config.attack else Attack()
+    )
+    vars(attack)["spec"] = spec
+    return attack
 
 
 def build_client(config: Config) -> Client:
@@ -52,9 +56,6 @@ def build_strategy(
 def build_model(section: Component, shape: Shape, classes: int) -> "nn.Module":
     """With no data there is no `shape`, and the factory is told nothing."""
     options = section.options
-    if section.name.startswith(zoo.PREFIX):
-        name = section.name.removeprefix(zoo.PREFIX)
-        return zoo.torchvision_model(name, shape, classes, **options)
     factory = MODELS.load(section.name)
     if factory is QuantumModel:
         qnode = options.pop("qnode", None)

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from clients.data.examples import DataError, DataSet, Examples, Indices
 from clients.data.images import ImageSpec, refuse_if_too_large
 from clients.data.outliers import add_outliers
-from clients.data.specs import ArraySpec, InputSpec
+from clients.data.specs import ArraySpec, InputSpec, Task
 from clients.data.splits import Splits, split
 from clients.seeds import derive
+from clients.tables.spec import TableSpec
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.builders import partition
 from fl_app.experiment.sources import read_outliers, read_source
 from fl_app.experiment.topology import Layout, lay_out, share_of
+from fl_app.experiment.warm_start import earlier_encoding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,17 +33,29 @@ class Federation:
     layout: Layout
     outlier_remarks: Sequence[str] = ()
 
+    @property
+    def task(self) -> Task:
+        return Task(classes=tuple(self.source.classes), spec=self.spec)
 
-def spec_for(source: DataSet, config: Config) -> InputSpec:
+
+def spec_for(source: DataSet, config: Config, validation: Examples) -> InputSpec:
+    """A table's is fitted on `validation`, so that no client's row shapes what all can see."""
     first, data = [*source.parts, source.train][0], config.data
     shape, size = first.shape, data.size
     if not first.are_images:
         for_images = {
             **{f"data.{key}": getattr(data, key) for key in ("size", "range", "mean", "std")},
             "training.augment": config.training.augment,
+            **{
+                f"model.{key}": getattr(config.model, key, None)
+                for key in ("input_size", "backbone")
+            },
         }
         if key := next(filter(for_images.get, for_images), None):
             raise InputError(f"{key}: is for images, and the data has none")
+        if first.are_rows:
+            with blaming("data.validation"):
+                return earlier_encoding(config.model) or TableSpec.fit(validation)
         return ArraySpec(shape=shape)
     return ImageSpec(shape=(shape[0], size, size) if size else shape, ranges=dict(source.ranges))
 
@@ -50,14 +65,14 @@ def split_data(config: Config) -> tuple[DataSet, InputSpec, Splits]:
     source = read_source(data)
     if data.name is None:
         nothing = dict.fromkeys(("scoring", "tuning", "test"), source.train)
-        return source, spec_for(source, config), Splits(pool=np.arange(0), **nothing)
+        return source, spec_for(source, config, source.train), Splits(pool=np.arange(0), **nothing)
     with blaming("data"):
         if len(source.classes) < 2:
             raise DataError(
                 f"{data.name} has one class, {source.classes[0]!r}, and a classifier needs two"
             )
         splits = split(source, config.seed, data.validation, data.scoring, data.limit)
-        spec = spec_for(source, config)
+        spec = spec_for(source, config, splits.scoring)
         if isinstance(spec, ImageSpec):
             refuse_if_too_large(
                 len(splits.pool) + splits.validation_count + len(splits.test), spec.shape
@@ -69,7 +84,9 @@ def federate(config: Config) -> Federation:
     source, spec, splits = split_data(config)
     with blaming("data.partition"):
         rows = _share_out(config, source, splits.pool)
-    shares = [spec.encode(source.train[own]) for own in rows]
+    with blaming("data"):
+        encoded = spec.encode(source.train[np.concatenate(rows)])
+    shares = [encoded[start:end] for start, end in pairwise(np.cumsum([0, *map(len, rows)]))]
     layout = lay_out(config, shares, len(source.classes))
     if (foreign := read_outliers(config)) and (outliers := config.outliers):
         rng = derive(config.seed, "outliers")
@@ -82,6 +99,7 @@ def federate(config: Config) -> Federation:
                 ratio=outliers.ratio,
                 labels=outliers.labels,
                 classes=len(source.classes),
+                encode=spec.encode,
                 rng=rng,
             )
     return Federation(

@@ -6,23 +6,34 @@ import numpy as np
 
 from clients.data.examples import Examples, Indices
 from clients.data.splits import Splits
-from fl_app.config.schema import Config
 from fl_app.experiment.builders import build_attack
 from fl_app.experiment.runtime import Runtime
 from strategies.arrays import Vector, Weights
 from strategies.logits import calibration_bias, cross_entropy, softmax
 
+_MOST_CONFUSED = 200
+
+
+def measured_sets(runtime: Runtime, splits: Splits) -> dict[str, Examples]:
+    sets = {"test": splits.test, "tuning": splits.tuning}
+    if runtime.config.calibrate:
+        sets["scoring"] = splits.scoring
+    if trigger := getattr(build_attack(runtime.config, runtime.task.spec), "trigger", None):
+        sets["triggered"] = trigger(splits.test)
+    return sets
+
 
 class Evaluator:
-    def __init__(self, config: Config, classes: int, splits: Splits) -> None:
-        self.calibrates, self.classes = config.calibrate, classes
-        self.runtime = Runtime(config, classes, splits.scoring)
-        self.sets: dict[str, Examples] = {"test": splits.test, "tuning": splits.tuning}
-        if config.calibrate:
-            self.sets["scoring"] = splits.scoring
-        if trigger := getattr(build_attack(config), "trigger", None):
-            self.sets["triggered"] = trigger(splits.test)
-        self.inputs = {k: self.runtime.trainer.place(v.inputs) for k, v in self.sets.items() if v}
+    def __init__(self, server: Runtime, splits: Splits) -> None:
+        config, self.classes = server.config, server.classes
+        self.calibrates, self.sets = config.calibrate, measured_sets(server, splits)
+        # A model of its own, since it scores one round while the server works on the next.
+        self.runtime = Runtime(config, server.task, splits.scoring, server.network.base)
+        self.inputs = {
+            name: self.runtime.place(server.network.encode(part))[0]
+            for name, part in self.sets.items()
+            if part
+        }
 
     def measure(self, model: Weights, is_last: bool) -> tuple[dict[str, Any], Vector]:
         """Return the published model's figures, and the bias that it adds to its logits."""
@@ -44,14 +55,19 @@ class Evaluator:
             return float(np.mean((raw[name] + shift).argmax(axis=1) == self.sets[name].labels))
 
         logits, labels = raw["test"] + bias, self.sets["test"].labels
-        counts = np.bincount(labels, minlength=self.classes)
-        hits = np.bincount(labels[logits.argmax(axis=1) == labels], minlength=self.classes)
-        figures = {
+        predicted = logits.argmax(axis=1)
+        counts, guesses, hits = (
+            np.bincount(each, minlength=self.classes)
+            for each in (labels, predicted, labels[predicted == labels])
+        )
+        occurs = counts + guesses > 0
+        figures: dict[str, Any] = {
             "accuracy": accuracy("test"),
             "uncalibrated_accuracy": accuracy("test", 0.0),
             "validation_accuracy": accuracy("tuning"),
             "loss": float(cross_entropy(logits, labels).mean(dtype=np.float64)),
             "balanced_accuracy": float(np.mean(hits[counts > 0] / counts[counts > 0])),
+            "macro_f1": float(np.mean(2 * hits[occurs] / (counts + guesses)[occurs])),
             "recall": [
                 hit / n if n else None
                 for hit, n in zip(hits.tolist(), counts.tolist(), strict=True)
@@ -60,6 +76,9 @@ class Evaluator:
         }
         if is_last:
             figures["auc"] = auc(logits, labels)
+            if self.classes <= _MOST_CONFUSED:
+                pairs = np.bincount(labels * self.classes + predicted, minlength=self.classes**2)
+                figures["confusion"] = pairs.reshape(self.classes, -1).tolist()
             if "tuning" in raw:
                 figures["validation_auc"] = auc(raw["tuning"] + bias, self.sets["tuning"].labels)
         return figures, bias

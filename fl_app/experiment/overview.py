@@ -11,9 +11,11 @@ from clients.data.images import contrast_remarks
 from clients.data.names import listed
 from clients.data.specs import InputSpec
 from clients.data.splits import TEST_SHARE, Splits
-from fl_app.config.schema import Config, Data
+from clients.tables.suspects import suspect_columns
+from fl_app.config.schema import Config, Data, Model
 from fl_app.experiment.data import Federation
 from fl_app.experiment.topology import Layout
+from fl_app.experiment.warm_start import notes_in
 
 _UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
 _UNDEFENDED |= {"fedavgm", "fedadam", "fedyogi", "fedadagrad"}
@@ -56,7 +58,7 @@ def overview_of(config: Config, federation: Federation) -> Overview:
     if config.outliers and config.outliers.data:
         added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
         facts["Outliers"] = (
-            f"SIMULATED: {sum(added):,} images of {config.outliers.data} are added at "
+            f"SIMULATED: {sum(added):,} examples of {config.outliers.data} are added at "
             f"{np.count_nonzero(added)} clients"
         )
     remarks = [
@@ -65,6 +67,11 @@ def overview_of(config: Config, federation: Federation) -> Overview:
         *(_data_remarks(config.data, federation) if source.classes else ()),
         *setting_remarks(config),
     ]
+    earlier = (
+        config.model and config.model.weights and notes_in(config.model.weights).get("classes")
+    )
+    if earlier and earlier != list(source.classes):
+        remarks.append("model.weights has other classes, so its last layer starts afresh.")
     return Overview(facts=facts, remarks=remarks)
 
 
@@ -85,7 +92,8 @@ def held_out_counts(splits: Splits) -> str:
 def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> dict[str, str]:
     who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
     tiers = f"under {len(layout.edges)} edges" if layout.edges else "with no edges"
-    trained = " by ".join(each.name for each in (config.model, config.client) if each)
+    named = (config.model and _model_facts(config.model), config.client and config.client.name)
+    trained = " by ".join(name for name in named if isinstance(name, str))
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""
     facts = {
         "Federation": f"{who} {tiers}",
@@ -99,6 +107,19 @@ def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> di
             + f", with {len(layout.compromised)} compromised edges" * bool(layout.compromised)
         )
     return facts
+
+
+def _model_facts(model: Model) -> str:
+    parts = [model.train] if isinstance(model.train, str) else model.train or ["all"]
+    facts = [
+        model.backbone and f"on the frozen features of {model.backbone}",
+        not model.backbone and {True: "pretrained", False: "untrained"}.get(model.pretrained),  # type: ignore[arg-type]
+        model.weights and f"starting from {model.weights}",
+        parts != ["all"] and f"all frozen but {listed(parts)}",
+        model.input_size and f"at {model.input_size} pixels",
+    ]
+    said = ", ".join(fact for fact in facts if isinstance(fact, str))
+    return f"{model.name} ({said})" if said else model.name
 
 
 def setting_remarks(config: Config) -> Iterator[str]:
@@ -132,6 +153,8 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
     if data.size and data.size > max(source.train.shape[1:]):
         yield f"The images are enlarged from {source.train.shape[2]}x{source.train.shape[1]}."
     trained = source.train[np.concatenate(federation.rows)]
+    if trained.are_rows:
+        yield from suspect_columns(trained)
     if trained and trained.are_images:
         yield from contrast_remarks(trained.images)
     parts = {"training": trained, "validation": splits.scoring, "test": splits.test}

@@ -9,17 +9,21 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from clients.data.examples import Examples
+from clients.data.specs import Task
+from clients.memory import is_out_of_memory
+from clients.models.zoo import WeightsError
 from clients.seeds import derive
 from clients.training.devices import choose_device
-from clients.training.jobs import Job, Recipe, renormalised
-from clients.training.plain import seeded
+from clients.training.jobs import Job, Recipe
 from clients.training.trainer import Trainer
 from edge.messages import RoundRequest
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
-from fl_app.experiment.builders import build_model
+from fl_app.errors import InputError
+from fl_app.experiment.network import Base, Network
 from strategies.arrays import Weights, likely_parameters
 from strategies.context import StrategyContext
+from strategies.plugins import describe
 
 
 def use_threads(count: int) -> None:
@@ -28,35 +32,34 @@ def use_threads(count: int) -> None:
 
 
 class Runtime:
-    def __init__(self, config: Config, classes: int, scoring: Examples) -> None:
-        self.config, self.classes, self.scoring = config, classes, scoring
+    def __init__(
+        self, config: Config, task: Task, scoring: Examples, base: Base | None = None
+    ) -> None:
+        """With a `base`, the first weights and the frozen ones are somebody else's to fetch."""
+        self.config, self.task, self.scoring = config, task, scoring
+        self.classes = len(task.classes)
         self.device, self.app = choose_device(config.device), flower_app(config.client)
-        self.model_seed = int(derive(config.seed, "model").integers(2**62))
+        self.network = Network(config, task, self.device, base)
 
     @cached_property
     def trainer(self) -> Trainer:
         """A run with no data has none: its ClientApp does all the computing."""
-        config, shape = self.config, self.scoring.shape
-        assert config.model and self.classes
-        with seeded(self.model_seed):
-            model = build_model(config.model, shape, self.classes)
-            if config.data.mean is not None or config.data.std is not None:
-                model = renormalised(model, config.data.mean, config.data.std)
-            with torch.no_grad():  # which also gives lazy layers their weights
-                logits = model.eval()(torch.zeros(2, *shape))
-        if getattr(logits, "shape", None) != (2, self.classes):
-            found = tuple(logits.shape) if torch.is_tensor(logits) else type(logits).__name__
-            raise ValueError(
-                f"2 examples must give logits of shape (2, {self.classes}), not {found}"
-            )
+        module, shape, frozen = self.network.trained_part()
+        training = self.config.training
         return Trainer(
-            model,
+            module,
             shape,
             self.classes,
             self.device,
-            batch_size=config.training.batch_size,
-            stacked=config.training.stacked,
+            batch_size=training.batch_size,
+            stacked=training.stacked,
+            frozen=frozen,
         )
+
+    def place(self, examples: Examples) -> tuple[torch.Tensor, torch.Tensor]:
+        """On the device, and as the trained part of the model takes them."""
+        encoded = self.network.encode(examples)
+        return self.trainer.place(encoded.inputs), self.trainer.place(encoded.labels)
 
     def parameters(self, model: Weights) -> Sequence[str]:
         return self.trainer.parameters if self.classes else likely_parameters(model)
@@ -91,4 +94,22 @@ class Runtime:
 
     @cached_property
     def _resident(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.trainer.place(self.scoring.inputs), self.trainer.place(self.scoring.labels)
+        return self.place(self.scoring)
+
+
+def tried_runtime(
+    config: Config, task: Task, scoring: Examples, base: Base | None = None, uses_cache: bool = True
+) -> Runtime:
+    """One on the CPU whose model has been built, or an `InputError` that says why not."""
+    runtime = Runtime(config.model_copy(update={"device": "cpu"}), task, scoring, base)
+    runtime.network.uses_cache = uses_cache
+    try:
+        if task.classes and not runtime.trainer.parameters:
+            raise ValueError("it has no parameter to train")
+    except WeightsError as error:
+        raise InputError(f"model: {error}") from error
+    except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, InputError):
+            raise
+        raise InputError(f"model: it fails on {task.spec.describe()}: {describe(error)}") from error
+    return runtime

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from clients.data.folders import read_folder
 from clients.data.layouts import Layout
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.tables.reader import read_tables, table_files
 from fl_app.config.names import DATA_SETS, is_data_code
 from fl_app.config.schema import Config, Data
 from fl_app.errors import blaming
@@ -25,7 +27,7 @@ def read_options(data: Data) -> ReadOptions:
     return ReadOptions(
         folder=Path(data.dir),
         ranges=data.range and dict.fromkeys(("float", "integer"), data.range),
-        **data.model_dump(include={"size", "subfolders", "label", "client", "image", "subset"}),
+        **data.model_dump(include={field.name for field in fields(ReadOptions)}),
     )
 
 
@@ -65,32 +67,48 @@ def fresh_data() -> Iterator[None]:
 
 def natural_clients(data: Data) -> int:
     """How many clients the data itself names, if it does."""
-    if data.client or (is_data_code(data.name) and data.name not in DATA_SETS.built_in):
-        return len(read_source(data).clients)
-    with blaming("data"):
-        path = Path(data.name or "")
-        return (
-            len(Layout(path, data.subfolders).clients)
-            if path.is_absolute() and path.is_dir()
-            else 0
-        )
+    if _is_image_folder(data):
+        with blaming("data"):
+            return len(Layout(Path(data.name or ""), data.subfolders).clients)
+    is_hub = (data.name or "").startswith(flower_datasets.PREFIX)
+    return len(read_source(data).clients) if _is_own(data) or (is_hub and data.client) else 0
+
+
+def holds_images(data: Data) -> bool:
+    if _is_own(data) and not _is_image_folder(data):
+        return read_source(data).parts[0].are_images
+    # The tables of a deployment are on other machines, and only data.label tells of them.
+    is_hub = (data.name or "").startswith(flower_datasets.PREFIX)
+    return is_hub or not (data.label or data.name == "nsl-kdd")
+
+
+def _is_own(data: Data) -> bool:
+    name = data.name or ""
+    return Path(name).is_absolute() or (is_data_code(name) and name not in DATA_SETS.built_in)
+
+
+def _is_image_folder(data: Data) -> bool:
+    path = Path(data.name or "")
+    return path.is_absolute() and path.is_dir() and not table_files(path)
 
 
 def _read(name: str, options: ReadOptions, own: Mapping[str, Any]) -> DataSet:
     if (hub_name := name.removeprefix(flower_datasets.PREFIX)) != name:
         return flower_datasets.read_flower_dataset(hub_name, options)
-    unfit = ["label", "client", "image", *["subset"] * (name not in medical.catalogue())]
+    if Path(name).is_absolute() and Path(name).exists() and (files := table_files(Path(name))):
+        return read_tables(files, options)
+    if Path(name).is_absolute() and not (Path(name).exists() or is_data_code(name)):
+        raise DataError(f"{name} does not exist")
+    unfit = ["label", "client", "drop", "image", *["subset"] * (name not in medical.catalogue())]
     if given := [key for key in unfit if getattr(options, key)]:
-        raise DataError(f"data.{given[0]} is set, but {name} has no {given[0]} to choose")
+        raise DataError(f"data.{given[0]} is set, but {name} is no table or set with such a choice")
     if is_data_code(name):
         return _from_code(name, options.folder, own)
     if name in medical.catalogue():
         return medical.read_medmnist(name, options)
     if Path(name).is_dir():
         return read_folder(Path(name), options)
-    if Path(name).exists():
-        return read_npz([Path(name)], options)
-    raise DataError(f"{name} does not exist")
+    return read_npz([Path(name)], options)
 
 
 def _from_code(name: str, folder: Path, own: Mapping[str, Any]) -> DataSet:

@@ -81,12 +81,12 @@ def report(
 
 @app.command()
 def predict(folder: Path, files: list[Path]) -> None:
-    """Classify images with a run's model. Prints CSV."""
+    """Classify images, or the rows of tables, with a run's model. Prints CSV."""
     from fl_app.interface.prediction import predict
 
     table = predict(folder, files)
-    rows = zip(table["file"], table["class"], table["probability"].round(4), strict=True)
-    sys.stdout.write(csv_text([("file", "class", "probability"), *rows]))
+    shown = table.loc[:, :"probability"].round(4)
+    sys.stdout.write(csv_text([list(shown), *shown.itertuples(index=False)]))
 
 
 @app.command("list")
@@ -98,8 +98,8 @@ def list_names() -> None:
     groups = {
         "Strategies": STRATEGIES.references(),
         "Attacks": ATTACKS.references(),
-        "Models": [*MODELS.references(), "any torchvision classifier"],
-        "Data sets": [*usable, "flwr:NAME", "a folder", "an npz file"],
+        "Models": [*MODELS.references(), "torchvision:NAME", "timm:NAME"],
+        "Data sets": [*usable, "flwr:NAME", "a folder", "a table", "an npz file"],
         "Partitions": PARTITIONS.references(),
     }
     print("Presets")

@@ -15,7 +15,7 @@ from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError, explanation
 from fl_app.experiment.overview import combined
 from fl_app.experiment.sources import fresh_data, read_outliers, read_source
-from fl_app.interface.progress import Watcher
+from fl_app.interface.progress import Watcher, tracker
 from fl_app.launch.cluster import find_cluster
 from fl_app.runs.files import make_writable_folder, read_json, write_json
 from fl_app.runs.folder import FORMAT, SWEEP_FILE, RunFolder, fresh_path, lock, refuse_if_used
@@ -71,6 +71,7 @@ def _complete(
     config: Config, target: Path | RunFolder, ray_address: str | None, console: Console
 ) -> RunFolder:
     from fl_app.launch.engine import launch
+    from fl_app.simulation.experiment import compute_features
     from fl_app.simulation.preflight import preflight
 
     cluster = find_cluster(ray_address)
@@ -80,6 +81,8 @@ def _complete(
     for line in (*plan.overview.lines(), f"Writing to {folder.path}"):
         console.print(line)
     try:
+        if plan.uses_features:
+            compute_features(config, tracker(console))
         with Watcher(console, [folder]) as watcher:
             errors = launch([folder], [plan.needs], cluster, watcher)
     except KeyboardInterrupt:
@@ -109,6 +112,7 @@ def sweep(
         refuse_if_used(home)
 
     from fl_app.launch.engine import launch
+    from fl_app.simulation.experiment import compute_features
     from fl_app.simulation.preflight import preflight
 
     cluster = find_cluster(ray_address)
@@ -128,6 +132,9 @@ def sweep(
                 f"{len(outdated)} earlier runs had other settings, data or code. They stay in "
                 f"{home / 'runs'}, and are left out of the report."
             )
+        for folder, plan in zip(folders, plans, strict=True):
+            if plan.uses_features and folder in missing:
+                compute_features(folder.config, tracker(console))
         with Watcher(console, missing) as watcher:
             errors = launch(missing, [plan.needs for plan in plans], cluster, watcher)
         _report(folders, home, console if len(errors) < len(folders) else None)

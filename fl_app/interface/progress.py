@@ -1,12 +1,19 @@
 """What the user sees while runs are under way."""
 
+import math
+import time
+from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import track as rich_track
 
+from clients.models.features import Track
 from fl_app.runs.folder import RunFolder
+
+_QUIET_SECONDS = 15
 
 
 def terminal(*, stderr: bool = False, quiet: bool = False) -> Console:
@@ -14,6 +21,23 @@ def terminal(*, stderr: bool = False, quiet: bool = False) -> Console:
     return Console(
         stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
     )
+
+
+def tracker(console: Console) -> Track:
+    """A bar on a terminal. Elsewhere a line at the start, and one every few seconds."""
+
+    def track(items: Sequence[Any], description: str) -> Iterator[Any]:
+        if console.is_terminal:
+            yield from rich_track(items, description, console=console, transient=True)
+            return
+        shown = -math.inf
+        for done, item in enumerate(items):
+            if time.monotonic() > shown + _QUIET_SECONDS:
+                console.print(f"{description}: {done / len(items):.0%}")
+                shown = time.monotonic()
+            yield item
+
+    return track
 
 
 class Watcher:

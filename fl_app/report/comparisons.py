@@ -123,10 +123,29 @@ def recall_by_class(study: Study) -> Iterator[Exhibit]:
     figure = Figure((WIDTH, 1.2 + 0.36 * len(cells)))
     labelled = len(classes) <= _MOST_LABELLED_CLASSES
     _heat_map(figure.subplots(), values, names, classes if labelled else [], ".0f", (0, 100))
-    caption = "The share of each class's test images that the last model gets right, in %."
+    caption = "The share of each class's test examples that the last model gets right, in %."
     if not many:
         caption += f" With {cells[0].condition}."
     yield Exhibit("recall", "Recall by class", caption, figure)
+
+
+def confusion_matrix(study: Study) -> Iterator[Exhibit]:
+    cell = study.headline
+    if "confusion" not in cell.first.rounds:
+        return
+    counts = np.array(cell.first.rounds["confusion"].iloc[-1])
+    classes = cell.first.manifest["classes"]
+    labelled = len(classes) <= _MOST_LABELLED_CLASSES
+    figure = Figure((WIDTH, 1.4 + 0.36 * min(len(classes), _MOST_LABELLED_CLASSES)))
+    axes, names = figure.subplots(), classes if labelled else []
+    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+    _heat_map(axes, shares, names, names, ",", (0, 1), shown=counts)
+    axes.set(xlabel="Predicted class", ylabel="True class")
+    caption = (
+        f"Test examples under the last model of {cell.method}, with {cell.condition} and seed "
+        f"{cell.first.config.seed}. The shade is their share of the row."
+    )
+    yield Exhibit("confusion", "Confusion matrix", caption, figure)
 
 
 def _heat_map(
@@ -136,6 +155,7 @@ def _heat_map(
     columns: Sequence[str],
     form: str,
     limits: tuple[float | None, float | None] = (None, None),
+    shown: NDArray[np.int64] | None = None,
 ) -> None:
     image = axes.imshow(values, cmap="YlGnBu", aspect="auto", vmin=limits[0], vmax=limits[1])
     axes.set_yticks(range(len(rows)), [wrapped(row, 44) for row in rows])
@@ -154,7 +174,7 @@ def _heat_map(
         rotation_mode="anchor",
     )
     depths = np.asarray(image.norm(values))
-    for (row, column), value in np.ndenumerate(values):
+    for (row, column), value in np.ndenumerate(values if shown is None else shown):
         if not np.isnan(value):
             tint = "white" if depths[row, column] > 0.55 else INK
             axes.text(column, row, f"{value:{form}}", ha="center", va="center", color=tint)

@@ -29,6 +29,7 @@ _FIGURES = (
     run_figures.dropped_clients,
     comparisons.clients_kept,
     comparisons.recall_by_class,
+    comparisons.confusion_matrix,
     run_figures.client_classes,
     run_figures.circuit_diagram,
 )

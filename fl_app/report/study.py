@@ -163,7 +163,7 @@ class Study:
     def _row(self, cell: Cell) -> dict[str, Any]:
         difference = cell.minus(self.baseline(cell))
         means = (
-            *("instability", "balanced_accuracy", "auc", "majority_accuracy"),
+            *("instability", "balanced_accuracy", "macro_f1", "auc", "majority_accuracy"),
             *("honest_kept", "malicious_kept", "backdoor_success"),
         )
         row = {

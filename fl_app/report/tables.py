@@ -17,6 +17,7 @@ _PERCENTAGES = {
     "validation_accuracy": "Validation",
     "instability": "Instability",
     "balanced_accuracy": "Balanced",
+    "macro_f1": "Macro-F1",
     "majority_accuracy": "Largest class",
     "paper_accuracy": "Paper",
     "honest_kept": "Honest kept",

@@ -44,7 +44,7 @@ PAGE = """\
 <p class="note">Accuracy is on the test split, as the mean of the last five rounds, ± one standard
 deviation over seeds. Differences are in points, paired by seed, against {{ baseline }}, with a 95%
 t interval. Instability is the standard deviation of the round-to-round change in the second half of
-a run. Balanced accuracy and AUC are those of the last round.</p>
+a run. Balanced accuracy, macro-F1 and AUC are those of the last round.</p>
 {% for remark in remarks %}<p class="note">{{ remark }}</p>{% endfor %}
 <h2>What ran</h2>
 <dl>{% for topic, text in overview.facts.items() %}<dt>{{ topic }}</dt><dd>{{ text }}</dd>

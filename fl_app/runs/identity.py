@@ -16,6 +16,7 @@ from fl_app.config.names import references
 from fl_app.config.overrides import dotted
 from fl_app.config.schema import Config
 from fl_app.experiment.sources import read_outliers, read_source
+from fl_app.experiment.warm_start import weights_file
 from strategies.plugins import OUR_PACKAGES, PluginError, file_of, source_of
 
 _ROOT = Path(__file__).parents[2]
@@ -43,14 +44,27 @@ def code_of(config: Config) -> dict[str, str]:
 
 def data_of(config: Config) -> list[int]:
     sources = (read_source(config.data), read_outliers(config))
-    return [source.checksum for source in sources if source]
+    checksums = [source.checksum for source in sources if source]
+    if config.model and config.model.weights:
+        with weights_file(config.model.weights).open("rb") as stream:
+            checksums.append(int(hashlib.file_digest(stream, "sha256").hexdigest(), 16))
+    return checksums
 
 
 def run_name(config: Config) -> str:
     """For a run in a sweep."""
     settings = config.model_dump(mode="json", exclude={"workers": True, "data": {"dir"}})
-    names = read_source(config.data).classes
-    digest = _digest([settings, code_of(config), _own_source(), data_of(config), list(names)])
+    names = (source := read_source(config.data)).classes
+    digest = _digest(
+        [
+            settings,
+            code_of(config),
+            _own_source(),
+            data_of(config),
+            list(names),
+            repr(source.train.inputs.dtype),
+        ]
+    )
     strategy = re.sub(r"[^\w-]", "-", (config.edge or config.server).name.rpartition(":")[2])
     return f"{strategy}-seed{config.seed}-{digest[:10]}"
 

@@ -29,10 +29,13 @@ def write_manifest(
     layout: Layout,
     clients: Sequence[dict[str, Any]],
     overview: Overview,
+    base: str,
     outliers: DataSet | None = None,
 ) -> None:
     refuse_other_experiment(folder)
     refuse_other_data(folder, source, outliers)
+    if _begun_with(folder).get("base", base) != base:
+        raise InputError(f"the model's frozen weights have changed since {folder.path} began")
     labels = splits.test.labels
     edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
     manifest = {
@@ -44,6 +47,7 @@ def write_manifest(
         if len(labels)
         else None,
         "checksums": [each.checksum for each in (source, outliers) if each],
+        "base": base,
         "settings": settings_of(folder.config),
         "code": code_of(folder.config),
         "clients": [

@@ -10,6 +10,7 @@ from clients.data import medical
 from clients.data.examples import DataSet
 from clients.data.images import ImageSpec, fit
 from clients.data.specs import InputSpec
+from fl_app.config.schema import Model
 
 _SIXTEEN_BITS = (0.0, 65536.0)
 
@@ -19,6 +20,11 @@ def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict
     data = stored.get("data")
     if not isinstance(data, dict) or "range" in data or not isinstance(data.get("name"), str):
         return stored
+    if isinstance(model := stored.get("model"), dict):  # these were its factory's own arguments
+        own = {key: model[key] for key in Model.model_fields if key in model and key != "name"}
+        stored = stored | {
+            "model": {k: v for k, v in model.items() if k not in own} | {"arguments": own}
+        }
     if has_own_data or data["name"].startswith(("/", "flwr:")):
         return stored | {"data": data | {"range": _SIXTEEN_BITS, "subfolders": True}}
     if data["name"] in medical.catalogue() and (data.get("size") or 0) >= 64:

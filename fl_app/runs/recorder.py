@@ -1,13 +1,12 @@
 """Turns each finished round into the run's records, its published model and its checkpoint."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clients.data.specs import InputSpec
 from edge.round import RoundResult
 from fl_app.experiment.evaluation import Evaluator
+from fl_app.experiment.network import Network
 from fl_app.experiment.topology import Layout
 from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
 from fl_app.runs.summary import note_progress
@@ -29,8 +28,7 @@ class Recorder:
     folder: RunFolder
     evaluator: Evaluator
     layout: Layout
-    classes: Sequence[str]
-    spec: InputSpec
+    network: Network
     knows_attackers: bool = True
 
     def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Decision]]:
@@ -77,18 +75,30 @@ class Recorder:
         config, number = self.folder.config, checkpoint.round
         figures, bias = self.evaluator.measure(checkpoint.model, is_last=number == config.rounds)
         record = {"round": number} | figures | facts
-        ours = {*record, "note", "auc", "validation_auc"}  # which no client may overwrite
+        ours = {
+            *record,
+            "note",
+            "auc",
+            "validation_auc",
+            "confusion",
+        }  # which no client may overwrite
         record |= {"train_loss": None} | {
             "client_" * (k in ours) + k: v for k, v in metrics.items()
         }
-        model = checkpoint.model
+        model, task, network = checkpoint.model, self.network.task, self.network
+        parameters = sum(model[name].size for name in self.evaluator.runtime.parameters(model))
+        # The frozen arrays are written once, and only if they cannot be fetched again.
+        is_whole = not network.digest or (number == config.rounds and not network.is_published)
+        if network.digest and is_whole:
+            model = network.frozen_arrays() | model
         notes = {
             "round": number,
-            "classes": list(self.classes),
-            "shape": self.spec.shape,
-            "inputs": self.spec.model_dump(),
+            "classes": list(task.classes),
+            "shape": task.spec.shape,
+            "inputs": task.spec.model_dump(),
             "bias": bias.tolist(),
-            "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
+            "parameters": parameters,
+            "base": "" if is_whole else network.digest,
         }
         # The model goes first: a crash in between repeats the round, which gives the same model.
         write_tensors(self.folder.model_file, model, notes)

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import hashlib
 import io
 import platform
 from collections import Counter
@@ -18,13 +17,13 @@ from fl_app.errors import InputError
 from fl_app.runs.diagnosis import diagnose
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import RunFolder, read_tensors
-from strategies.arrays import Weights
+from strategies.arrays import digest
 
 Status = Literal["running", "completed", "failed", "interrupted"]
 Row = dict[str, str]
 
 _FROM_LAST_ROUND = (
-    *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy"),
+    *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy", "macro_f1"),
     *("auc", "validation_auc", "backdoor_success", "train_loss", "device", "threads"),
 )
 
@@ -79,13 +78,6 @@ def conclude(folder: RunFolder, status: Status, error: str | None = None) -> Non
     """For a run that went wrong. On a full disk the earlier summary stands."""
     with contextlib.suppress(OSError, InputError):
         summarise(folder, status, error)
-
-
-def digest(model: Weights) -> str:
-    sha = hashlib.sha256()
-    for name in sorted(model):
-        sha.update(name.encode() + model[name].tobytes())
-    return sha.hexdigest()
 
 
 def _last_five(rounds: list[dict[str, Any]], key: str) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -21,13 +22,23 @@ from strategies.metrics import EXAMPLES
 from strategies.plugins import describe
 
 
+def poisoned_share(runtime: Runtime, share: Examples, client: int) -> Examples:
+    attack, copy = build_attack(runtime.config, runtime.task.spec), deepcopy(share)
+    return attack.poison(copy, runtime.classes, derive(runtime.config.seed, "poison", client))
+
+
 class Adversary:
     def __init__(
-        self, runtime: Runtime, honest: dict[int, LocalClient], attackers: frozenset[int]
+        self,
+        runtime: Runtime,
+        honest: dict[int, LocalClient],
+        attackers: frozenset[int],
+        poisoned: Mapping[int, Examples] | None = None,
     ) -> None:
         self.runtime, self.config = runtime, runtime.config
         self.honest, self.attackers = honest, attackers
-        self.attack = build_attack(runtime.config)
+        self.build = partial(build_attack, runtime.config, runtime.task.spec)
+        self.attack, self.poisoned = self.build(), poisoned or {}
         self._stand_ins: dict[int, LocalClient] = {}
 
     def answer(
@@ -63,12 +74,11 @@ class Adversary:
 
     def _stand_in(self, client: int) -> LocalClient:
         if client not in self._stand_ins:
-            own, rng = self.honest[client].examples, derive(self.config.seed, "poison", client)
-            copy = Examples(own.inputs.copy(), own.labels.copy())
             self._stand_ins[client] = LocalClient(
                 self.runtime,
-                self.attack.poison(copy, self.runtime.classes, rng),
-                attack=partial(build_attack, self.config) if self.attack.takes_over else None,
+                self.poisoned.get(client)
+                or poisoned_share(self.runtime, self.honest[client].examples, client),
+                attack=self.build if self.attack.takes_over else None,
             )
         return self._stand_ins[client]
 
@@ -122,7 +132,7 @@ class Adversary:
                 attackers=len(attackers),
                 rng=derive(self.config.seed, "forgery", request.step, client),
             )
-            attack, key = build_attack(self.config), f"attacker-{client}"
+            attack, key = self.build(), f"attacker-{client}"
             memory = recall(attack, states.get(key, b""))
             try:
                 with np.errstate(all="ignore"):

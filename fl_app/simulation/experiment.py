@@ -3,20 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from clients.data.examples import Examples, join
+from clients.models.features import Track
 from clients.training.devices import visible_gpus
 from edge.messages import Envelope, Reply, RoundRequest
 from fl_app.config.names import own_code
-from fl_app.experiment.data import federate
-from fl_app.experiment.evaluation import Evaluator
+from fl_app.config.schema import Config
+from fl_app.experiment.data import Federation, federate
+from fl_app.experiment.evaluation import Evaluator, measured_sets
 from fl_app.experiment.overview import overview_of
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import read_outliers
 from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import parallel_tasks, thread_count
 from fl_app.runs.folder import RunFolder
-from fl_app.runs.manifest import client_facts, write_manifest, write_set_aside
+from fl_app.runs.manifest import Flags, client_facts, write_manifest, write_set_aside
 from fl_app.runs.recorder import Recorder
-from fl_app.simulation.adversary import Adversary
+from fl_app.simulation.adversary import Adversary, poisoned_share
 from fl_app.simulation.worker import WorkerSetup, simulated_clients
 from fl_app.tiers.global_server import run_rounds
 from fl_app.tiers.tier import Tier
@@ -30,33 +33,56 @@ def simulate(folder: RunFolder, connect: Callable[[WorkerSetup], Dispatch]) -> N
     use_threads(threads)
     federation = federate(config)
     source, splits, layout = federation.source, federation.splits, federation.layout
-    shares, set_aside = list(federation.shares), None
-    if config.outliers and config.outliers.screen:
-        from clients.data.screen import Screen
-
-        screen = Screen(splits.scoring)
-        set_aside = [screen.misfits(share) for share in shares]
-        shares = [share[~flags] for share, flags in zip(shares, set_aside, strict=True)]
+    runtime = _servers_runtime(config, federation)
+    shares, set_aside = _screened(config, federation)
+    if set_aside:
         write_set_aside(folder, federation, set_aside)
     facts, overview = client_facts(federation, set_aside), overview_of(config, federation)
-    write_manifest(folder, source, splits, layout, facts, overview, read_outliers(config))
+    network, outliers = runtime.network, read_outliers(config)
+    write_manifest(folder, source, splits, layout, facts, overview, network.digest, outliers)
 
+    attackers = layout.attackers if network.base.cut else ()
     setup = WorkerSetup(
         config=config,
         code=own_code(config),
         gpus=visible_gpus(),
         layout=layout,
-        classes=len(source.classes),
-        scoring=splits.scoring,
-        shares=shares,
+        task=federation.task,
+        base=network.base,
+        scoring=network.encode(splits.scoring),
+        shares=list(map(network.encode, shares)),
+        poisoned={n: network.encode(poisoned_share(runtime, shares[n], n)) for n in attackers},
     )
+    nodes = SimulatedNodes(connect(setup), layout, simulated_clients(runtime, setup))
+    run_rounds(
+        Tier(runtime, layout), Recorder(folder, Evaluator(runtime, splits), layout, network), nodes
+    )
+
+
+def _servers_runtime(config: Config, federation: Federation) -> Runtime:
     if config.device == "cuda":  # the head of a cluster may lack the GPUs that its workers have
         config = config.model_copy(update={"device": "auto"})
-    runtime = Runtime(config, setup.classes, splits.scoring)
-    adversary = simulated_clients(runtime, setup)
-    evaluator = Evaluator(config, setup.classes, splits)
-    recorder = Recorder(folder, evaluator, layout, source.classes, federation.spec)
-    run_rounds(Tier(runtime, layout), recorder, SimulatedNodes(connect(setup), layout, adversary))
+    return Runtime(config, federation.task, federation.splits.scoring)
+
+
+def _screened(config: Config, federation: Federation) -> tuple[list[Examples], Flags | None]:
+    """Each client's examples once it has set aside those that do not belong, and which it did."""
+    if not (config.outliers and config.outliers.screen):
+        return list(federation.shares), None
+    from clients.data.screen import Screen
+
+    set_aside = list(map(Screen(federation.splits.scoring).misfits, federation.shares))
+    return [s[~flags] for s, flags in zip(federation.shares, set_aside, strict=True)], set_aside
+
+
+def compute_features(config: Config, track: Track) -> None:
+    """Fill the cache behind a frozen backbone here, where the user can watch it."""
+    federation = federate(config)
+    runtime = _servers_runtime(config, federation)
+    shares = federation.shares
+    poisoned = [poisoned_share(runtime, shares[n], n) for n in sorted(federation.layout.attackers)]
+    sets = measured_sets(runtime, federation.splits).values()
+    runtime.network.encode(join([*shares, *poisoned, federation.splits.scoring, *sets]), track)
 
 
 @dataclass

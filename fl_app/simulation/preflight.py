@@ -8,8 +8,7 @@ import torch
 
 from clients.attacks.label_flip import output_order
 from clients.data.examples import DataError, Examples
-from clients.memory import is_out_of_memory, memory_limit
-from clients.seeds import derive
+from clients.memory import memory_limit
 from clients.training.devices import choose_device, device_name, mps_obstacle
 from edge.round import sample_size
 from fl_app.config.schema import Config, Strategy
@@ -17,10 +16,11 @@ from fl_app.errors import InputError
 from fl_app.experiment.builders import build_attack
 from fl_app.experiment.data import federate
 from fl_app.experiment.overview import Overview, overview_of
-from fl_app.experiment.runtime import Runtime
+from fl_app.experiment.runtime import Runtime, tried_runtime
 from fl_app.experiment.topology import Layout
 from fl_app.launch.cluster import Cluster
 from fl_app.launch.resources import Needs, cores, parallel_tasks, thread_count, worker_count
+from fl_app.simulation.adversary import poisoned_share
 from fl_app.tiers.flower_client import first_model
 from strategies import registry
 from strategies.arrays import Weights
@@ -34,6 +34,7 @@ _PROCESS_BYTES, _CUDA_CONTEXT_BYTES = 500e6, 800e6
 class Plan:
     needs: Needs
     overview: Overview
+    uses_features: bool
 
 
 def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
@@ -41,7 +42,7 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
     classes, layout = len(federation.source.classes), federation.layout
     _refuse_too_few_replies(config, layout)
     gpus = _gpus(config, cluster)
-    runtime = try_runtime(config, classes, federation.splits.scoring)
+    runtime = tried_runtime(config, federation.task, federation.splits.scoring)
     if (
         config.device == "mps"
         and classes
@@ -62,28 +63,14 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
         device = f"cuda ({gpus} in the cluster)"
     else:
         device = "cpu" if cluster else device_name(choose_device(config.device))
-    return Plan(needs, overview_of(config, federation).on(device))
-
-
-def try_runtime(config: Config, classes: int, scoring: Examples) -> Runtime:
-    runtime = Runtime(config.model_copy(update={"device": "cpu"}), classes, scoring)
-    try:
-        if classes and not runtime.trainer.parameters:
-            raise ValueError("it has no parameter to train")
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        shape = "x".join(map(str, scoring.shape))
-        raise InputError(f"model: it fails on {shape} inputs: {describe(error)}") from error
-    return runtime
+    return Plan(needs, overview_of(config, federation).on(device), bool(runtime.network.base.cut))
 
 
 def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
     try:
-        attack = build_attack(runtime.config)
+        attack = build_attack(runtime.config, runtime.task.spec)
         if not runtime.app:
-            copy = Examples(share.inputs.copy(), share.labels.copy())
-            attack.poison(copy, runtime.classes, derive(0, "rehearsal"))
+            poisoned_share(runtime, share, 0)
         elif attack.takes_over or attack.overrides("poison"):
             output_order(attack, model)
     except Exception as error:
@@ -148,9 +135,7 @@ def _needs(
     elif cluster or not runtime.classes:
         workers = gpus  # what fits there cannot be told from here
     else:
-        on_gpu = (
-            _CUDA_CONTEXT_BYTES + data + runtime.trainer.gpu_bytes(runtime.scoring.shape, replies)
-        )
+        on_gpu = _CUDA_CONTEXT_BYTES + data + runtime.trainer.gpu_bytes(replies)
         free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
         # The global server scores on the first GPU, which takes about one worker's room.
         workers = max(1, min(gpus * int(free / on_gpu) - 1, int(memory * 0.75 / each)))

@@ -1,12 +1,14 @@
 """What a Ray actor does with an envelope. It holds caches only: all else arrives in messages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from clients.data.examples import Examples
+from clients.data.specs import Task
 from clients.training.devices import device_name, reveal_gpus
 from edge.messages import Envelope
 from fl_app.config.schema import Config
+from fl_app.experiment.network import Base
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import thread_count
@@ -25,14 +27,17 @@ class WorkerSetup:
     code: dict[str, str]
     gpus: str
     layout: Layout
-    classes: int
+    task: Task
+    base: Base
     scoring: Examples
     shares: list[Examples]
+    poisoned: dict[int, Examples] = field(default_factory=dict)
+    """Given behind a frozen backbone, where workers hold features and cannot poison images."""
 
 
 def simulated_clients(runtime: Runtime, setup: WorkerSetup) -> Adversary:
     clients = {n: LocalClient(runtime, share) for n, share in enumerate(setup.shares)}
-    return Adversary(runtime, clients, setup.layout.attackers)
+    return Adversary(runtime, clients, setup.layout.attackers, setup.poisoned)
 
 
 class Worker:
@@ -41,7 +46,7 @@ class Worker:
         reveal_gpus(setup.gpus)
         use_threads(thread_count(setup.config))
         self.layout = setup.layout
-        self.runtime = Runtime(setup.config, setup.classes, setup.scoring)
+        self.runtime = Runtime(setup.config, setup.task, setup.scoring, setup.base)
         self.clients = simulated_clients(self.runtime, setup)
 
     def work(self, task: Envelope) -> Envelope:

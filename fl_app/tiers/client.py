@@ -37,8 +37,7 @@ class LocalClient:
 
     @cached_property
     def resident(self) -> tuple[Tensor, Tensor]:
-        place = self.runtime.trainer.place
-        return place(self.examples.inputs), place(self.examples.labels)
+        return self.runtime.place(self.examples)
 
 
 def answer_as_clients(
@@ -58,7 +57,7 @@ def answer_as_clients(
 
 
 def recall(owner: Client, saved: bytes) -> Memory:
-    return Memory(owner, saved, ignoring={"context", "honest", *constants_of(owner)})
+    return Memory(owner, saved, ignoring={"context", "honest", "spec", *constants_of(owner)})
 
 
 def _train(

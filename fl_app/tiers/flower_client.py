@@ -64,7 +64,7 @@ def first_model(runtime: Runtime) -> Weights:
     assert config.client and runtime.app
     context = _context(runtime, 0, {}, RecordDict())
     try:
-        with all_seeded(runtime.model_seed):
+        with all_seeded(runtime.network.seed):
             if config.model:
                 return _as_weights(build_model(config.model, (), 0))
             if private.uses_client_fn(runtime.app):

@@ -18,7 +18,7 @@ from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
 from fl_app.tiers.flower_client import first_model
 from fl_app.tiers.tier import Tier
-from strategies.arrays import Weights, flatten, same_shapes
+from strategies.arrays import Weights, fits, flatten
 from strategies.flower_private import can_evaluate
 from strategies.metrics import values_of
 from strategies.vectors import norms
@@ -41,9 +41,9 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     initial = first_model(runtime)
     evaluates = runtime.app and can_evaluate(runtime.app)
     checkpoint = folder.rewind() or Checkpoint(0, initial, {})
-    if not same_shapes(checkpoint.model, initial):
+    if not fits(checkpoint.model, initial):
         raise RunError("the checkpoint does not fit the model, whose code must have changed")
-    model, states = {name: checkpoint.model[name] for name in initial}, dict(checkpoint.states)
+    model, states = initial | checkpoint.model, dict(checkpoint.states)
     summarise(folder, "running")
     has_moved = any(map(has_changed, folder.rounds()))
 

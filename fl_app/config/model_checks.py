@@ -1,0 +1,103 @@
+"""Checks the `model` section, and fills in the defaults that follow from its name."""
+
+import inspect
+from dataclasses import replace
+from pathlib import Path
+
+from clients.models import zoo
+from clients.quantum.model import QuantumModel
+from fl_app.config import names
+from fl_app.config.options import check_options, validate
+from fl_app.config.overrides import Settings
+from fl_app.config.reader import read_yaml
+from fl_app.config.schema import Config, Model
+from fl_app.errors import InputError, blaming
+from strategies.plugins import PluginError, load_reference, spelled_like, suggest
+
+_COMMON = ("pretrained", "train", "input_size", "weights", "backbone")
+
+
+def with_model_defaults(section: Settings, default_name: str) -> Settings:
+    """A run to start from also says which model that is."""
+    name, weights = section.get("name"), section.get("weights")
+    if isinstance(name, str) and ":" in name and not name.startswith(zoo.PREFIXES):
+        section = _apart_from_own_arguments(section, name)
+        weights = section.get("weights")
+    if isinstance(weights, str) and (stored := Path(weights) / "config.yaml").is_file():
+        earlier = read_yaml(stored).get("model") or {}
+        if name is None or spelled_like(str(name), [earlier.get("name", "")]):
+            section = {k: v for k, v in earlier.items() if k != "train"} | section
+    return {"name": default_name} | section
+
+
+def resolved_model(section: Model, config: Config) -> Settings:
+    name = _zoo_name("model.name", section.name, names.MODELS.references()) or section.name
+    backbone = section.backbone and _zoo_name("model.backbone", section.backbone, {})
+    if config.data.name is None and (":" not in name or name.startswith(zoo.PREFIXES)):
+        raise InputError(f"model: {name} takes its shape from the data, and data: names none")
+    is_zoo, pretrained = name.startswith(zoo.PREFIXES), section.pretrained
+    if pretrained is None and (backbone or is_zoo):
+        pretrained = bool(backbone) or name.startswith(zoo.TIMM)
+    problems = {
+        "backbone: must be a timm: or torchvision: model": section.backbone and not backbone,
+        f"backbone: {name} cannot read another model's features": backbone and is_zoo,
+        "backbone: is always pretrained and frozen, and its features cannot be augmented": (
+            backbone and (not pretrained or section.train or config.training.augment)
+        ),
+        f"pretrained: {name} has no published weights. Name a timm: or torchvision: model": (
+            pretrained and not (is_zoo or backbone)
+        ),
+        "train: a ClientApp decides by itself what it trains": (
+            names.flower_app(config.client) and (backbone or section.train not in (None, "all"))
+        ),
+    }
+    if problem := next(filter(problems.get, problems), None):
+        raise InputError(f"model.{problem}")
+    common = section.model_dump(include={*_COMMON}) | {
+        "backbone": backbone,
+        "pretrained": pretrained,
+    }
+    options = section.options if is_zoo else _options(name, section, config)
+    own = {key: options.pop(key) for key in Model.model_fields if key in options and key != "name"}
+    return common | options | {"name": options.pop("name", name), "arguments": own}
+
+
+def _apart_from_own_arguments(section: Settings, name: str) -> Settings:
+    """A factory's own argument, such as an `input_size`, goes to it and not to Hedgerow."""
+    with blaming("model.name"):
+        factory = names.MODELS.load(name)
+    accepted = inspect.signature(factory).parameters if callable(factory) else {}
+    own = {key: section[key] for key in _COMMON if key in accepted and section.get(key) is not None}
+    arguments = validate(Model, {"name": name, "arguments": section.get("arguments", {})}).arguments
+    return {k: v for k, v in section.items() if k not in own} | {"arguments": arguments | own}
+
+
+def _zoo_name(key: str, name: str, built_in: Settings) -> str | None:
+    if name.startswith(zoo.TIMM):
+        return name
+    bare = name.removeprefix(zoo.TORCHVISION)
+    if ":" in bare or (bare == name and spelled_like(name, built_in)):
+        return None
+    if listed := spelled_like(bare, classifiers := zoo.classifiers()):
+        return zoo.TORCHVISION + listed
+    raise InputError(f"{key}: unknown model {name!r}. {suggest(bare, [*built_in, *classifiers])}")
+
+
+def _options(name: str, section: Model, config: Config) -> Settings:
+    with blaming("model.name"):
+        name = names.MODELS.canonical(name)
+        if not callable(factory := names.MODELS.load(name)):
+            raise PluginError(f"{name} is neither a function nor a class")
+    options = section.options
+    qnode = options.pop("qnode", None) if factory is QuantumModel else None
+    supplied = names.MODEL_ARGUMENTS if config.data.name else ()
+    options = check_options("model", factory, options, supplied=supplied, siblings=_COMMON)
+    if factory is QuantumModel:
+        with blaming("model.qnode"):
+            loaded = load_reference(str(qnode)) if qnode else None
+        try:
+            replace(QuantumModel(**options), qnode=loaded).check(config.training.batch_size)
+        except ValueError as error:
+            raise InputError(f"model: {error}") from error
+        options["qnode"] = qnode
+    return options | {"name": name}
