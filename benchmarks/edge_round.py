@@ -8,6 +8,7 @@ from clients.training.devices import choose_device
 from edge.messages import Envelope, RoundRequest
 from fl_app.config.loading import load_config, read_document
 from fl_app.experiment.data import federate
+from fl_app.experiment.network import Base
 from fl_app.simulation.worker import Worker, WorkerSetup
 
 
@@ -20,7 +21,8 @@ def _seconds(preset: str, overrides: dict[str, bool], repeats: int) -> float:
             code={},
             gpus="",
             layout=federation.layout,
-            classes=len(federation.source.classes),
+            task=federation.task,
+            base=Base(),
             scoring=federation.splits.scoring,
             shares=list(federation.shares),
         )

@@ -59,7 +59,7 @@ def export(config: Config, folder: Path) -> Path:
     folder.mkdir()
     for name, part in (*enumerate(federation.shares), ("test", federation.splits.test)):
         np.savez(folder / f"{name}.npz", images=part.images, labels=part.labels)
-    site = Runtime(config, len(federation.source.classes), federation.splits.scoring)
+    site = Runtime(config, federation.task, federation.splits.scoring)
     np.savez(folder / "weights.npz", **site.trainer.initial_weights)
     settings = {
         "rounds": config.rounds,

@@ -19,6 +19,11 @@ def one_thread():
     use_threads(1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def real_data():
     """The folder of a real data set under $HEDGEROW_DATA, without which the test is skipped."""

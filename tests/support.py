@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from flwr.app import Message, MetricRecord, RecordDict
 from PIL import Image
@@ -148,3 +149,19 @@ def write_pictures(folder, classes=("dark", "light"), count=20, size=(8, 8)):
             pixels = rng.integers(0, 60, (*size, 3)) + level * 190 // (len(classes) - 1 or 1)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{n}.png")
     return folder
+
+
+def patients(count):
+    """A table of made-up patients, whose age and smoking mostly decide the outcome."""
+    rng = np.random.default_rng(0)
+    age, smokes = rng.integers(20, 90, count), rng.random(count) < 0.4
+    is_ill = age + 25 * smokes + rng.normal(0, 4, count) > 65
+    columns = {
+        "site": rng.choice(["north", "south", "east"], count),
+        "age": np.where(rng.random(count) < 0.05, np.nan, age),
+        "cost": rng.lognormal(6, 2, count).round(2),
+        "town": rng.choice(["Köln", "São Paulo", "None"], count),
+        "smokes": smokes,
+        "outcome": np.where(is_ill, "ill", "well"),
+    }
+    return pd.DataFrame(columns)

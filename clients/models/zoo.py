@@ -1,5 +1,6 @@
 """The classifiers of torchvision and timm, by name, with or without their published weights."""
 
+import difflib
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -70,7 +71,7 @@ def _from_timm(
     from timm.models import get_pretrained_cfg, is_model
 
     if ":" not in name and not is_model(name):
-        close = timm.list_models(f"*{name.partition('.')[0][:-1]}*")[:5]
+        close = difflib.get_close_matches(name.partition(".")[0], timm.list_models())
         raise WeightsError(
             f"timm has no model {name!r}" + f". It has {', '.join(close)}" * bool(close)
         )

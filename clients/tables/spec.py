@@ -29,7 +29,7 @@ class Numbers(BaseModel, frozen=True):
 
     @classmethod
     def fit(cls, name: str, column: NDArray[np.float64]) -> "Numbers":
-        known = np.sort(column[np.isfinite(column)].astype(np.float32)).astype(np.float64)
+        known = np.sort(column[np.abs(column) < 1e38].astype(np.float32)).astype(np.float64)
         distinct = np.unique(known) if len(known) else np.zeros(1)
         # Quantiles of the distinct values too, or a mostly zero column would lose its tail.
         shares = np.linspace(0, 1, _KNOTS)
@@ -56,7 +56,7 @@ class Numbers(BaseModel, frozen=True):
 
     def encode(self, column: NDArray[Any], out: Floats) -> None:
         if column.dtype.kind == "U":
-            word = next((w for w in np.unique(column) if w[:1].isalpha()), column.max())
+            word = next((w for w in np.unique(column) if w[:1].isalpha()), column[0])
             raise DataError(f"column {self.name!r} must hold numbers, and holds {str(word)!r}")
         with np.errstate(over="ignore"):  # float32, so that a file's last digits cannot matter
             out[:, 0] = np.nan_to_num(np.interp(column.astype(np.float32), self.values, self.ranks))

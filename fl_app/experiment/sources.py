@@ -13,6 +13,7 @@ from clients.data.folders import read_folder
 from clients.data.layouts import Layout
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.tables.files import is_table
 from clients.tables.reader import read_tables, table_files
 from fl_app.config.names import DATA_SETS, is_data_code
 from fl_app.config.schema import Config, Data
@@ -79,12 +80,13 @@ def holds_images(data: Data) -> bool:
         return read_source(data).parts[0].are_images
     # The tables of a deployment are on other machines, and only data.label tells of them.
     is_hub = (data.name or "").startswith(flower_datasets.PREFIX)
-    return is_hub or not (data.label or data.name == "nsl-kdd")
+    return is_hub or not (data.label or data.name == "nsl-kdd" or is_table(Path(data.name or "")))
 
 
 def _is_own(data: Data) -> bool:
     name = data.name or ""
-    return Path(name).is_absolute() or (is_data_code(name) and name not in DATA_SETS.built_in)
+    is_there = Path(name).is_absolute() and Path(name).exists()
+    return is_there or (is_data_code(name) and name not in DATA_SETS.built_in)
 
 
 def _is_image_folder(data: Data) -> bool:

@@ -49,7 +49,7 @@ def test_every_image_is_used_once_and_no_client_is_empty(rule, clients, seed):
 
 
 def test_a_class_that_runs_out_is_refused():
-    with pytest.raises(DataError, match="class 1 has 2 images"):
+    with pytest.raises(DataError, match="class 1 has 2 examples"):
         by_classes(np.array([0] * 50 + [1] * 2), 5, rng(), per_client=2)
 
 
@@ -72,10 +72,11 @@ def test_the_splits_are_disjoint_and_the_test_split_is_the_same_for_every_seed()
 def test_outliers_are_added_to_the_chosen_and_never_reused():
     def add(ratio):
         settings = {"ratio": ratio, "labels": "source", "classes": 10, "rng": rng()}
+        settings["encode"] = lambda examples: examples
         return add_outliers([numbered(40)] * 3, [0, 2], numbered(50, offset=500), **settings)
 
     mixed = add(0.5)
     assert [len(share) for share in mixed] == [60, 40, 60]
     assert len({row for share in mixed for row in rows_of(share) if row >= 500}) == 40
-    with pytest.raises(DataError, match="needs 80 outlier images, and there are 50"):
+    with pytest.raises(DataError, match="needs 80 outlier examples, and there are 50"):
         add(1.0)

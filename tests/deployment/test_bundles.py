@@ -1,4 +1,5 @@
 import stat
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from fl_app.experiment.runtime import Runtime
 from tests.fl_app.test_flower_apps import NUMPY_APP
 from tests.manual import write_examples
 from tests.rehearsal import NAMES, Rehearsal
-from tests.support import carried, write_pictures
+from tests.support import carried, patients, write_pictures
 
 
 @pytest.fixture
@@ -136,7 +137,7 @@ def first_request(own, number, run="a", is_rehearsal=True):
         classes=tuple("0123456789"), spec=ImageSpec(shape=(1, 8, 8)), is_rehearsal=is_rehearsal
     )
     scoring = own.validation(setup.classes, setup.spec)["scoring"]
-    model = Runtime(own.config, 10, scoring).trainer.initial_weights
+    model = Runtime(own.config, setup, scoring).trainer.initial_weights
     request = RoundRequest(round=number, step=number, nodes=[], model=model)
     return Envelope(run=run * 32, setup=setup.model_dump_json().encode(), requests=[request])
 
@@ -151,6 +152,35 @@ def test_an_edges_history_survives_restarts_and_repeats_and_belongs_to_one_run(f
     first_time = [report(number) for number in (1, 2, 3)]
     assert [report(2), report(3)] == first_time[1:]
     assert report(3, run="b") != first_time[2]
+
+
+def test_a_site_with_other_frozen_weights_refuses_the_run(federation):
+    federation.plan["set"]["model.train"] = "head"
+    federation.issue()
+    own = local_data(federation, "alice")
+    task = first_request(own, 1)
+    setup = RunSetup.model_validate_json(task.setup)
+    for base in (Runtime(own.config, setup, None).network.digest, "another"):
+        task = replace(task, setup=setup.model_copy(update={"base": base}).model_dump_json())
+        with pytest.raises(InputError, match="frozen") if base == "another" else nullcontext():
+            assert list(Client(own)(task).model) == ["7.weight", "7.bias"]
+
+
+def test_sites_encode_their_tables_as_the_global_server_does(federation):
+    for site in federation.give_paths().values():
+        site |= {kind: f"{kind}.csv" for kind in ("test", "validation", "data") if kind in site}
+    federation.plan |= {"experiment": {"data": {"label": "outcome"}}, "set": {}}
+    federation.issue()
+    frame = patients(90)
+    frame[:60].to_csv(federation.bundle("server").path / "validation.csv", index=False)
+    frame[60:].to_csv(federation.bundle("server").path / "test.csv", index=False)
+    well = frame[60:].outcome == "well"
+    own = frame[60:][well].iloc[:, ::-1].rename(columns=str.upper).assign(OUTCOME="WELL")
+    own.to_csv(federation.bundle("alice").path / "data.csv", index=False, sep=";", decimal=",")
+    source, spec, splits = (server := local_data(federation, "server")).of_server()
+    share = local_data(federation, "alice").training(source.classes, spec)
+    assert (server.config.model.name, set(share.labels)) == ("mlp", {1})
+    assert np.array_equal(share.inputs, splits.test.inputs[well])
 
 
 def test_a_site_with_no_data_of_its_own_refuses_a_real_run(federation):

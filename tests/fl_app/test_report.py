@@ -44,7 +44,7 @@ def test_the_page_stands_alone_and_names_what_it_left_out(study, tmp_path):
     assert f"{unfinished.path.name} is left out" in page
     assert re.search(rf"oracle</td><td>seed 2</td>\s*<td>{study[5].path.name}<", page)
     assert {link[:10] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image"}
-    figures = ("accuracy", "dropped", "kept", "recall", "classes")
+    figures = ("accuracy", "dropped", "kept", "recall", "confusion", "classes")
     expected = {f"{name}.{kind}" for name in figures for kind in ("pdf", "png")}
     expected |= {"results.csv", "results.md", "results.tex"}
     assert {file.name for file in (tmp_path / "x/page-files").iterdir()} == expected

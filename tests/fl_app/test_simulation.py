@@ -306,7 +306,7 @@ def test_figures_agree_with_medmnists_evaluator(simulate, real_data, flag):
     root = real_data("medmnist")
     folder = simulate(f"data.name={flag} data.dir={root} calibrate=false attack=none edge=fedavg")
     splits = (federation := federate(folder.config)).splits
-    trainer = Runtime(folder.config, len(federation.source.classes), splits.scoring).trainer
+    trainer = Runtime(folder.config, federation.task, splits.scoring).trainer
     logits = trainer.logits([weights_of(folder)], trainer.place(splits.test.images))[0]
     official = Evaluator(flag, "test", root=str(root / "medmnist")).evaluate(
         softmax(logits.astype(float))

@@ -27,7 +27,7 @@ def announced(*assignments, preset="quickstart"):
 def test_the_defaults_attack_nobody_and_a_simulated_attack_is_announced():
     assert "Attack:     none" in announced(preset=None)
     assert "SIMULATED label-flip by 3 of 8 clients" in announced()
-    assert "SIMULATED: 80 images of digits" in announced(
+    assert "SIMULATED: 80 examples of digits" in announced(
         "outliers.data=digits data.limit=800 data.partition=iid"
     )
 
