@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-deploy test-slow lint bench docs
+.PHONY: demo test test-deploy test-slow lint bench gpu-check docs
 
 demo: $(VENV)/.installed
 	$(BIN)/hedgerow sweep quickstart
@@ -24,6 +24,9 @@ lint: $(VENV)/.developing
 
 bench: $(VENV)/.installed .venv-pfl
 	$(BIN)/python -m benchmarks $(PARTS)
+
+gpu-check: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.gpu_check
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m fl_app.config.reference docs/configuration.md

@@ -10,18 +10,21 @@ from pathlib import Path
 
 PARTS = {
     "speed": "speed:small_model",
+    "sweep": "speed:sweep",
+    "flower": "speed:flower",
     "audit": "speed:audit",
     "resnet": "speed:resnet",
     "crowds": "scale:crowds",
     "memory": "scale:memory",
     "quantum": "quantum:measure",
-    "edge": "edge_round:measure",
+    "commands": "breadth:commands",
+    "strategies": "breadth:strategies",
     "deployment": "deployment:measure",
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(PARTS)}")
-parser.add_argument("--repeats", type=int, default=2)
+parser.add_argument("--repeats", type=int, default=3)
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")

@@ -1,22 +1,21 @@
 """Starts Hedgerow or a peer on some workloads, and collects each round's time and accuracy."""
 
 import json
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
 from fl_app.config.schema import Config
-from fl_app.interface.progress import Watcher, terminal
+from fl_app.interface import api
 from fl_app.launch import flower
-from fl_app.launch.engine import launch
 from fl_app.launch.resources import cores
-from fl_app.runs.folder import RunFolder
-from fl_app.simulation.preflight import preflight
 
 ROOT = Path(__file__).parents[1]
 PFL = ROOT / ".venv-pfl"
@@ -34,19 +33,20 @@ class Timing:
         return fmean(self.seconds[1:] or self.seconds)
 
 
-def hedgerow(
-    configs: Sequence[Config], scratch: Path, watcher: type[Watcher] = Watcher
-) -> list[Timing]:
-    folders = [RunFolder.create(Path(tempfile.mkdtemp(dir=scratch)), config) for config in configs]
-    with watcher(terminal(quiet=True), folders) as watching:
-        if errors := launch(
-            folders, [preflight(config).needs for config in configs], None, watching
-        ):
-            raise RuntimeError(errors)
-    records = [folder.rounds() for folder in folders]
-    return [
-        Timing([r["seconds"] for r in rounds[1:]], rounds[-1]["accuracy"]) for rounds in records
-    ]
+def hedgerow(config: Config, scratch: Path) -> Timing:
+    rounds = api.run(config.model_dump(), out=tempfile.mkdtemp(dir=scratch), quiet=True).rounds
+    return Timing(rounds["seconds"].tolist()[1:], rounds["accuracy"].iloc[-1])
+
+
+def command(*words: object) -> float:
+    """The seconds that Python takes with these arguments."""
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, words)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def cli(*words: object) -> float:
+    return command(Path(sys.executable).with_name("hedgerow"), *words)
 
 
 def flower_app(client: str, task: Path) -> Timing:
@@ -55,19 +55,38 @@ def flower_app(client: str, task: Path) -> Timing:
     resources = f"num-supernodes={clients} client-resources-num-cpus=1 init-args-num-cpus={cores()}"
     with flower.private_home() as home:
         app = flower.write_app(home, f"{apps}:server", f"{apps}:{client}", {"task": str(task)})
-        with flower.simulation(app, resources, home, _environment(home)) as is_running:
+        with _simulation(app, resources, home, _environment(home)) as is_running:
             while is_running():
                 time.sleep(0.25)
             return _timing(task, home)
 
 
-def process_a_core(module: str, tasks: Sequence[Path], packages: Path = ROOT) -> list[Timing]:
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={cores()}"]
+@contextmanager
+def _simulation(
+    app: Path, resources: str, home: Path, env: Mapping[str, str]
+) -> Iterator[Callable[[], bool]]:
+    """Run an app on a SuperLink of its own. Yields a way to ask whether it still runs."""
+    port = flower.free_port()
+    flower.write_connection(home, port, insecure=True)
+    superlink = ["flower-superlink", "--insecure", "--simulation", f"--port={port}"]
+    run = ["flwr", "run", str(app), "--stream", "--federation-config", resources]
+    with flower.guarded(superlink, home, env, removes_home=True) as link:
+        flower.wait_for_port(port, link, home)
+        with flower.guarded(run, home, env) as stream:
+            yield lambda: link.poll() is None and stream.poll() is None
+
+
+def under_torchrun(module: str, tasks: Sequence[Path], processes: int = 0) -> list[Timing]:
+    """By default with a process on each core."""
+    packages = PFL if module == "pfl_app" else ROOT
+    torchrun = [sys.executable, "-m", "torch.distributed.run"]
+    torchrun += [f"--nproc-per-node={processes or cores()}"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={flower.free_port()}"]
-    command = [*torchrun, "-m", f"benchmarks.peers.{module}", *map(str, tasks)]
+    words = [*torchrun, "-m", f"benchmarks.peers.{module}", *map(str, tasks)]
     with flower.private_home() as home:
         env = _environment(home) | {"PYTHONPATH": f"{packages}:{ROOT}", "PFL_PYTORCH_DEVICE": "cpu"}
-        with flower.guarded(command, home, env) as process:
+        env["OMP_NUM_THREADS"] = "1"
+        with flower.guarded(words, home, env) as process:
             process.wait()
         return [_timing(task, home) for task in tasks]
 

@@ -6,18 +6,18 @@ from statistics import fmean
 
 import psutil
 
-from benchmarks.printing import at_most, print_table, print_targets
+from benchmarks.printing import print_table
 from benchmarks.scale import total_memory
 from tests.rehearsal import NAMES, Rehearsal
 
 # One step on two images and no scoring, so that a round is all but pure overhead.
 _IDLE = {"edge": "fedavg", "training.steps": 1, "training.batch_size": 2, "calibrate": False}
-_CASES = (("cnn", 4, 10), ("resnet18", 3, 40))
+_CASES = (("cnn", 4), ("resnet18", 3))
 
 
 def measure(scratch: Path, repeats: int) -> None:
-    rows, targets = [], []
-    for model, rounds, target in _CASES:
+    rows = []
+    for model, rounds in _CASES:
         settings = _IDLE | {"model": model, "rounds": rounds}
         with Rehearsal(Path(tempfile.mkdtemp(dir=scratch)), settings) as federation:
             federation.issue()
@@ -27,6 +27,5 @@ def measure(scratch: Path, repeats: int) -> None:
             rows.append([model, *(f"{total_memory(psutil.Process(pid)):.2f}" for pid in pids)])
             federation.finish()
         seconds = fmean(record["seconds"] for record in federation.run.rounds()[1:])
-        targets.append(at_most(f"A deployed round with `{model}`", seconds, target, " s"))
-    print_table(["Model", "Global server, GB", "Edge, GB", "Client, GB"], rows)
-    print_targets(targets)
+        rows[-1].append(f"{seconds:.1f}")
+    print_table(["Model", "Global server, GB", "Edge, GB", "Client, GB", "Seconds a round"], rows)

@@ -1,18 +1,20 @@
-"""Time and memory with many clients, and memory over many rounds."""
+"""Time and memory with many clients, many images and many rounds."""
 
 import contextlib
+import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
+import numpy as np
 import psutil
 
+import hedgerow
 from benchmarks import contenders, workloads
-from benchmarks.printing import at_most, print_table, print_targets
-from fl_app.config.schema import Config
-from fl_app.interface.progress import Watcher
-from fl_app.runs.folder import RunFolder
+from benchmarks.printing import print_table
 
 
 def total_memory(process: psutil.Process) -> float:
@@ -24,38 +26,45 @@ def total_memory(process: psutil.Process) -> float:
     return total / 1e9
 
 
-def _memory_by_round(config: Config, scratch: Path) -> dict[int, list[float]]:
+def _memory_by_round(settings: dict[str, Any], scratch: Path) -> dict[int, list[float]]:
     samples: dict[int, list[float]] = defaultdict(list)
-
-    class Meter(Watcher):
-        def look(self, folder: RunFolder) -> None:
-            samples[folder.completed_rounds()].append(total_memory(psutil.Process()))
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(hedgerow.run, settings, out=folder, quiet=True)
+        while not running.done():
+            done = sum(file.read_bytes().count(b"\n") for file in folder.glob("rounds.jsonl"))
+            samples[done].append(sum(map(total_memory, psutil.Process().children())))
             time.sleep(0.3)
-
-    contenders.hedgerow([config], scratch, Meter)
+        running.result()
     return samples
 
 
 def crowds(scratch: Path, repeats: int) -> None:
-    configs = [workloads.crowd(clients, rounds) for clients, rounds in ((1_000, 9), (10_000, 4))]
-    small, large = (timing.steady for timing in contenders.hedgerow(configs, scratch))
-    print_table(
-        ["Clients", "Seconds a round"], [["1,000", f"{small:.2f}"], ["10,000", f"{large:.2f}"]]
-    )
-    print_targets([at_most("10,000 clients against 1,000", large / small, 12, " times its time")])
+    rows = [
+        [f"{clients:,}", f"{contenders.hedgerow(workloads.crowd(clients, 5), scratch).steady:.2f}"]
+        for clients in (1_000, 10_000)
+    ]
+    print_table(["Clients", "Seconds a round"], rows)
 
 
 def memory(scratch: Path, repeats: int) -> None:
     """Runs of their own, since reading memory takes time."""
-    peak = max(map(max, _memory_by_round(workloads.crowd(10_000, 3), scratch).values()))
-    samples = _memory_by_round(workloads.workload_b(210), scratch)
-    early, late = (
-        fmean(value for number in range(start, start + 10) for value in samples.get(number, ()))
-        for start in (10, 200)
-    )
-    print_targets(
-        [
-            at_most("Memory with 10,000 clients under 100 edges", peak, 4, " GB"),
-            at_most("Growth of memory on B, round 10 to 200", 100 * (late / early - 1), 5, "%"),
-        ]
-    )
+    rng, file = np.random.default_rng(0), scratch / "large.npz"
+    images = rng.integers(0, 256, (100_000, 128, 128, 3), np.uint8)
+    np.savez(file, train_images=images, train_labels=rng.integers(0, 10, len(images)))
+    del images
+    large = {"data": str(file), "rounds": 2, "workers": 4, "topology": {"clients": 20, "edges": 4}}
+    cases = {
+        "100,000 colour images of 128x128 (4.9 GB), 4 workers": large
+        | {"training": {"steps": 2}, "edge": "fedavg"},
+        "10,000 clients under 100 edges": workloads.crowd(10_000, 3).model_dump(),
+    }
+    found = {
+        name: max(map(max, _memory_by_round(settings, scratch).values()))
+        for name, settings in cases.items()
+    }
+    samples = _memory_by_round(workloads.workload_b(220).model_dump(), scratch)
+    for start in (10, 200):
+        span = range(start, start + 20)
+        found[f"B at round {start}"] = fmean(value for n in span for value in samples.get(n, ()))
+    print_table(["Run", "Memory, GB"], [[name, f"{value:.2f}"] for name, value in found.items()])

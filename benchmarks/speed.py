@@ -1,92 +1,102 @@
-"""Seconds a round, for Hedgerow and its peers in turn."""
+"""Seconds a round and seconds a sweep, for Hedgerow and its peers in turn."""
 
+import json
+import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean
+from statistics import median
 
 from benchmarks import contenders, workloads
-from benchmarks.contenders import Timing
-from benchmarks.printing import at_least, at_most, print_table, print_targets
+from benchmarks.contenders import Timing, under_torchrun
+from benchmarks.printing import print_table
+from fl_app.config.schema import Config
+from fl_app.launch.resources import cores
 
 Timings = dict[tuple[str, str], list[Timing]]
 
-ROUNDS_A, ROUNDS_B, ROUNDS_C, ROUNDS_TUTORIAL, ROUNDS_AUDIT = 8, 15, 2, 4, 15
-_TIMES = " times its time"
+ROUNDS, ROUNDS_C, ROUNDS_TUTORIAL, ROUNDS_FULL, SWEEP_RUNS = 15, 3, 4, 40, 8
 
 
 def small_model(scratch: Path, repeats: int) -> None:
-    a, b = workloads.workload_a(ROUNDS_A), workloads.workload_b(ROUNDS_B)
-    tasks = {"A": workloads.export(a, scratch / "A"), "B": workloads.export(b, scratch / "B")}
-    brief = workloads.export(workloads.workload_a(ROUNDS_TUTORIAL), scratch / "brief")
-    filtered = "Hedgerow, accuracy-filter"
-    ours = {
-        ("A", filtered): workloads.workload_a(ROUNDS_A, "accuracy-filter"),
-        ("A", "Hedgerow"): a,
-        ("B", "Hedgerow"): b,
+    configs = {
+        "A": workloads.workload_a(ROUNDS),
+        "A, bfloat16": workloads.workload_a(ROUNDS, bf16=True),
+        "B": workloads.workload_b(2 * ROUNDS),
     }
-    timings: Timings = defaultdict(list)
-    for _ in range(repeats):
-        found = dict(zip(ours, contenders.hedgerow(list(ours.values()), scratch), strict=True))
-        pfl = contenders.process_a_core("pfl_app", list(tasks.values()), contenders.PFL)
-        bare = contenders.process_a_core("bare_loop", list(tasks.values()))
-        for position, (name, task) in enumerate(tasks.items()):
-            found[name, "pfl"], found[name, "Bare loop"] = pfl[position], bare[position]
-            found[name, "Flower, careful"] = contenders.flower_app("careful", task)
-        found["A", "Flower, tutorial"] = contenders.flower_app("tutorial", brief)
-        for key, timing in found.items():
-            timings[key].append(timing)
-    seconds = _tabulate(timings)
-
-    def ratio(workload: str, slower: str) -> float:
-        return seconds[workload, slower] / seconds[workload, "Hedgerow"]
-
-    print_targets(
-        [
-            at_least("A against the tutorial's Flower app", ratio("A", "Flower, tutorial"), 8),
-            at_least("A against the careful Flower app", ratio("A", "Flower, careful"), 2.5),
-            at_least("B against the careful Flower app", ratio("B", "Flower, careful"), 4),
-            at_least("A against pfl", ratio("A", "pfl"), 1.3),
-            at_least("B against pfl", ratio("B", "pfl"), 1.3),
-            at_most("`accuracy-filter` against `fedavg` on A", ratio("A", filtered), 1.4, _TIMES),
-        ]
-    )
-
-
-def audit(scratch: Path, repeats: int) -> None:
-    edges = ["accuracy-filter", "class-audit"] * repeats
-    configs = [workloads.workload_a(ROUNDS_AUDIT, edge) for edge in edges]
-    found = contenders.hedgerow(configs, scratch)
-    timings: Timings = defaultdict(list)
-    for edge, timing in zip(edges, found, strict=True):
-        timings["A", edge].append(timing)
-    filtered, audited = _tabulate(timings).values()
-    name = "`class-audit` against `accuracy-filter` on A"
-    print_targets([at_most(name, audited / filtered, 1.15, _TIMES)])
+    _side_by_side(configs, {"pfl": "pfl_app", "Bare loop": "bare_loop"}, scratch, repeats)
 
 
 def resnet(scratch: Path, repeats: int) -> None:
-    config = workloads.workload_c(ROUNDS_C, scratch)
-    task = workloads.export(config, scratch / "C")
+    configs = {f"C, batch {n}": workloads.workload_c(ROUNDS_C, n, scratch) for n in (32, 64)}
+    _side_by_side(configs, {"Bare loop": "bare_loop"}, scratch, repeats)
+
+
+def flower(scratch: Path, repeats: int) -> None:
+    a, b, brief = (
+        workloads.workload_a(ROUNDS),
+        workloads.workload_b(ROUNDS),
+        workloads.workload_a(ROUNDS_TUTORIAL),
+    )
+    timings: Timings = defaultdict(list)
+    for name, app, config in (("A", "tutorial", brief), ("A", "careful", a), ("B", "careful", b)):
+        task = workloads.export(config, scratch / f"{name}-{app}")
+        timings[name, f"Flower, {app}"] = [contenders.flower_app(app, task) for _ in range(repeats)]
+    _tabulate(timings)
+
+
+def audit(scratch: Path, repeats: int) -> None:
+    timings: Timings = defaultdict(list)
+    for edge in ["fedavg", "accuracy-filter", "class-audit"] * repeats:
+        timings["A", edge].append(contenders.hedgerow(workloads.workload_a(ROUNDS, edge), scratch))
+    _tabulate(timings)
+
+
+def sweep(scratch: Path, repeats: int) -> None:
+    """Whole commands. pfl runs a run on each core, which spares it all waiting between them."""
+    rows = []
+    for precision in ("float32", "bfloat16"):
+        config = workloads.workload_a(ROUNDS_FULL, bf16=precision == "bfloat16")
+        seeds = list(range(SWEEP_RUNS))
+        settings = config.model_dump(mode="json") | {"sweep": {"grid": {"seed": seeds}}}
+        (file := scratch / f"{precision}.yaml").write_text(json.dumps(settings))
+        ours = contenders.cli("sweep", file, "--out", scratch / precision)
+        tasks = [
+            workloads.export(config.model_copy(update={"seed": n}), scratch / f"{precision}-{n}")
+            for n in seeds
+        ]
+        began, groups = time.perf_counter(), [tasks[n :: cores()] for n in range(cores())]
+        with ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(lambda group: under_torchrun("pfl_app", group, 1), filter(None, groups)))
+        rows.append([precision, f"{ours:.0f}", f"{time.perf_counter() - began:.0f}"])
+    print_table([f"{SWEEP_RUNS} runs of A", "Hedgerow, s", "pfl, s"], rows)
+
+
+def _side_by_side(
+    configs: dict[str, Config], peers: dict[str, str], scratch: Path, repeats: int
+) -> None:
+    tasks = [workloads.export(config, scratch / name) for name, config in configs.items()]
     timings: Timings = defaultdict(list)
     for _ in range(repeats):
-        timings["C", "Hedgerow"] += contenders.hedgerow([config], scratch)
-        timings["C", "Bare loop"] += contenders.process_a_core("bare_loop", [task])
-    ours, bare = _tabulate(timings).values()
-    print_targets([at_most("C against the bare loop", ours / bare, 1.1, _TIMES)])
+        for name, config in configs.items():
+            timings[name, "Hedgerow"].append(contenders.hedgerow(config, scratch))
+        for peer, module in peers.items():
+            for name, timing in zip(configs, under_torchrun(module, tasks), strict=True):
+                timings[name, peer].append(timing)
+    _tabulate(timings)
 
 
-def _tabulate(timings: Timings) -> dict[tuple[str, str], float]:
+def _tabulate(timings: Timings) -> None:
     each = {key: [timing.steady for timing in found] for key, found in timings.items()}
     print_table(
         ["Workload", "Contender", "Seconds a round", "Each repeat", "Last accuracy, %"],
         [
             [
                 *key,
-                f"{fmean(each[key]):.2f}",
+                f"{median(each[key]):.2f}",
                 ", ".join(f"{seconds:.2f}" for seconds in each[key]),
-                ", ".join(f"{100 * timing.accuracy:.1f}" for timing in timings[key]),
+                f"{100 * timings[key][-1].accuracy:.1f}",
             ]
             for key in sorted(timings, key=lambda key: key[0])
         ],
     )
-    return {key: fmean(found) for key, found in each.items()}

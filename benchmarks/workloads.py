@@ -1,6 +1,7 @@
 """The workloads, as Hedgerow's configs and as files for the peers."""
 
 import json
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ def _config(**overrides: Any) -> Config:
     return load_config(read_document("label-flip-cpu"), _PLAIN | overrides)
 
 
-def workload_a(rounds: int, edge: str = "fedavg") -> Config:
-    return _config(rounds=rounds, edge=edge)
+def workload_a(rounds: int, edge: str = "fedavg", bf16: bool = False) -> Config:
+    return _config(rounds=rounds, edge=edge, **{"training.bf16": bf16})
 
 
 def workload_b(rounds: int) -> Config:
@@ -30,17 +31,16 @@ def workload_b(rounds: int) -> Config:
     return _config(rounds=rounds, **_ALL_IMAGES, **many)
 
 
-def workload_c(rounds: int, scratch: Path) -> Config:
+def workload_c(rounds: int, batch: int, scratch: Path) -> Config:
     """With 100 test images, since all 10,000 would take longer to score than to train a round."""
     data = _config().data
     source, file = read_source(data), scratch / "cifar10-part.npz"
     assert source.test
     parts = {"train": source.train[:9000], "test": source.test[:100]}
-    np.savez(
-        file, **{f"{k}_{field}": v for k, part in parts.items() for field, v in vars(part).items()}
-    )
+    fields = product(parts, ("images", "labels"))
+    np.savez(file, **{f"{part}_{field}": getattr(parts[part], field) for part, field in fields})
     few = {"data.name": str(file), "data.size": None, "topology.clients": 10, "training.steps": 3}
-    few["training.batch_size"] = 32
+    few["training.batch_size"] = batch
     return _config(rounds=rounds, model="resnet18", **_ALL_IMAGES, **few)
 
 
@@ -67,6 +67,7 @@ def export(config: Config, folder: Path) -> Path:
         "sampled": sample_size(config.topology.clients, config.topology.participation),
         "batch_size": training.batch_size,
         "steps": training.steps,
+        "bf16": training.bf16,
         "sgd": training.model_dump(include={"lr", "momentum", "weight_decay"}),
         "model": config.model.name,
         "shape": federation.splits.test.shape,

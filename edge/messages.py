@@ -57,10 +57,14 @@ class Envelope:
     run: str = ""
     setup: bytes = b""
     """What the receiver must know about the run before it can work."""
+    live_runs: list[str] = field(default_factory=list)
+    """With a setup in simulation: the runs that a worker should go on remembering."""
     requests: list[RoundRequest] = field(default_factory=list)
     replies: dict[int, Reply] = field(default_factory=dict)
     states: dict[str, bytes] = field(default_factory=dict)
     """In simulation, what the nodes remember. Real nodes keep it themselves."""
+    is_for_clients: bool = False
+    """In simulation, whether the requests' nodes are clients, and not an edge."""
     device: str = ""
     needs_setup: str = ""
     """The name of a worker that is new to the run, and did nothing."""

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from clients.data.examples import DataError
+from clients.errors import DataError
 from clients.memory import is_out_of_memory
-from strategies.plugins import PluginError, describe
-from strategies.state import StateError
+from strategies.plugins import PluginError, StateError, describe
 
 
 class InputError(ValueError):

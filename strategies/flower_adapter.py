@@ -1,7 +1,9 @@
 """Runs any Flower strategy, unmodified, as an `Aggregator`. All their special cases are here."""
 
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,6 +36,7 @@ PRIVATE = (
     flower.DifferentialPrivacyClientSideAdaptiveClipping,
 )
 _BLENDING = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg, *PRIVATE)
+_global_generator = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Setting:
     """What an adapted strategy cannot ask for itself."""
 
     parameters: Sequence[str]
+    rng: np.random.Generator
     options: Collection[str] = ()
     """Those that its config sets."""
     attackers: frozenset[int] | None = None
@@ -62,10 +66,9 @@ class FlowerAdapter(Aggregator):
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         allow_messages()
         self._round, settings = number, ConfigRecord(dict(offer.settings))
-        messages = self.__wrapped__.configure_train(
-            number, pack(offer.model), settings, NodeList(offer.nodes)
-        )
-        return instructions_in(messages)
+        arrays, grid = pack(offer.model), NodeList(offer.nodes)
+        with self._seeded():
+            return instructions_in(self.__wrapped__.configure_train(number, arrays, settings, grid))
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
         if not isinstance(self.__wrapped__, PRIVATE):
@@ -88,8 +91,10 @@ class FlowerAdapter(Aggregator):
             each.train_metrics_aggr_fn = note_used
         vars(strategy).update(self._counts(updates))
         usual = mean_metrics(updates)  # Flower's strategies need the same keys from everyone
-        replies = [_as_reply(update, usual) for update in updates]
-        arrays, metrics = strategy.aggregate_train(self._round, list(replies))
+        is_q = isinstance(strategy, flower.QFedAvg)  # which scales BatchNorm's counters in place
+        replies = [_as_reply(_in_floats(u) if is_q else u, usual) for u in updates]
+        with self._seeded():
+            arrays, metrics = strategy.aggregate_train(self._round, list(replies))
 
         own = metrics.verdicts if isinstance(metrics, VerdictRecord) else {}
         unselected = dropped(f"not selected by {type(strategy).__name__}")
@@ -109,6 +114,13 @@ class FlowerAdapter(Aggregator):
         return Outcome(
             aggregate | self._statistics(aggregate, kept_of(updates, verdicts)), verdicts
         )
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Flower's differential privacy draws its noise from NumPy's global generator."""
+        with _global_generator:
+            np.random.seed(self.setting.rng.spawn(1)[0].integers(2**32, size=8))
+            yield
 
     def _counts(self, updates: Sequence[Update]) -> dict[str, Any]:
         """The options that follow from who replied in this round."""
@@ -171,6 +183,11 @@ def _with_inner(strategy: flower.Strategy) -> Iterator[flower.Strategy]:
     for part in (part for value in vars(strategy).values() for part in parts_of(value)):
         if isinstance(part, flower.Strategy) and not isinstance(part, Aggregator):
             yield from _with_inner(part)
+
+
+def _in_floats(update: Update) -> Update:
+    counters = {k: v.astype(float) for k, v in update.weights.items() if v.dtype.kind != "f"}
+    return replace(update, weights=update.weights | counters)
 
 
 def _as_reply(update: Update, usual: Mapping[str, float]) -> Message:

@@ -26,6 +26,10 @@ class PluginError(ValueError):
     """A name leads nowhere, or to code that does not load."""
 
 
+class StateError(ValueError):
+    """A plug-in holds something that could not be carried to the next round."""
+
+
 @dataclass(frozen=True)
 class Catalogue:
     """One kind of component: its built-ins as `module:name`, and its entry point group."""

@@ -88,5 +88,7 @@ def create(
     accepted = inspect.signature(kind).parameters
     strategy = kind(**{key: offered[key] for key in offered if key in accepted} | dict(options))
     if not isinstance(strategy, Aggregator) or needs_adapter(strategy):
-        strategy = FlowerAdapter(strategy, Setting(context.parameters, options, attackers))
+        strategy = FlowerAdapter(
+            strategy, Setting(context.parameters, context.rng, options, attackers)
+        )
     return Chain(strategy, then) if then and "strategy" not in accepted else strategy

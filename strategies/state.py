@@ -18,13 +18,10 @@ from safetensors.numpy import load, save
 from strategies.arrays import Weights, pack, unpack
 from strategies.base import Instruction
 from strategies.context import StrategyContext
+from strategies.plugins import StateError
 
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float)}
-
-
-class StateError(ValueError):
-    """An object holds something that could not be carried to the next round."""
 
 
 class Memory:

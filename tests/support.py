@@ -18,7 +18,7 @@ from fl_app.config.loading import load_config, read_document
 from fl_app.config.overrides import parse_assignments
 from fl_app.runs.folder import RunFolder, read_tensors
 from fl_app.simulation.experiment import simulate
-from fl_app.simulation.worker import Worker
+from fl_app.simulation.in_process import InProcessWorkers
 from strategies.arrays import pack
 from strategies.context import StrategyContext
 from strategies.flower_adapter import NodeList
@@ -43,17 +43,18 @@ def carried(value):
     return decode(type(value), encode(value))
 
 
-def run_here(folder, before_round=lambda number: None):
-    def connect(setup):
-        worker = Worker(carried(setup))
+def run_here(folder, before_round=lambda number: None, workers=1):
+    class Watched(InProcessWorkers):
+        def set_up(self, setup):
+            dispatch = super().set_up(setup)
 
-        def dispatch(tasks):
-            before_round(tasks[0].requests[0].round if tasks else None)
-            return [carried(worker.work(carried(task))) for task in tasks]
+            def watched(tasks):
+                before_round(tasks[0].requests[0].round if tasks else None)
+                return dispatch(tasks)
 
-        return dispatch
+            return watched
 
-    simulate(folder, connect)
+    simulate(folder, Watched(workers))
     return folder
 
 

@@ -1,5 +1,6 @@
 """Federated averaging in pfl, with a process on each core. Start it with torchrun."""
 
+import os
 import sys
 from functools import partial
 
@@ -19,16 +20,18 @@ from benchmarks.peers.task import Task
 
 
 class _Network(torch.nn.Module):
-    def __init__(self, inner: torch.nn.Module) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        self.inner = inner
+        self.inner, self.precision = task.model(), task.precision
 
     def loss(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return F.cross_entropy(self.train().inner(images), labels.long())
+        with self.precision():
+            return F.cross_entropy(self.train().inner(images), labels.long())
 
     @torch.no_grad()
     def metrics(self, images: torch.Tensor, labels: torch.Tensor) -> dict[str, Weighted]:
-        correct = (self.eval().inner(images).argmax(1) == labels).sum()
+        with self.precision():
+            correct = (self.eval().inner(images).argmax(1) == labels).sum()
         return {"accuracy": Weighted(int(correct), len(labels))}
 
 
@@ -39,7 +42,7 @@ class _Recorded(CentralEvaluationCallback):
 
     def after_central_iteration(self, *arguments, **keywords):
         stop, metrics = super().after_central_iteration(*arguments, **keywords)
-        if torch.distributed.get_rank() == 0:
+        if os.environ["RANK"] == "0":
             # pfl skips the evaluation after its first round, which is not timed anyway.
             found = (
                 value.overall_value for name, value in metrics if "accuracy" in str(name).lower()
@@ -57,7 +60,7 @@ def main(task: Task) -> None:
     users = FederatedDataset(
         shuffled, get_user_sampler("minimize_reuse", list(range(task.clients)))
     )
-    network, sgd = _Network(task.model()), dict(task.sgd)
+    network, sgd = _Network(task), dict(task.sgd)
     lr = sgd.pop("lr")
     FederatedAveraging().run(
         NNAlgorithmParams(

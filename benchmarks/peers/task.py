@@ -27,7 +27,10 @@ class Task:
             settings[k] for k in ("batch_size", "steps", "sgd")
         )
         self.architecture = {"cnn": cnn, "resnet18": resnet18}[settings["model"]]
-        self.shape = tuple(settings["shape"])
+        self.shape, self.bf16 = tuple(settings["shape"]), settings["bf16"]
+
+    def precision(self) -> torch.autocast:
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.bf16)
 
     def raw(self, part: int | str) -> tuple[np.ndarray, np.ndarray]:
         with np.load(self.folder / f"{part}.npz") as arrays:
@@ -51,14 +54,17 @@ class Task:
         model.train()
         for batch in torch.randperm(len(labels)).split(self.batch_size)[: self.steps]:
             optimizer.zero_grad()
-            F.cross_entropy(model(images[batch]), labels[batch]).backward()
+            with self.precision():
+                loss = F.cross_entropy(model(images[batch]), labels[batch])
+            loss.backward()
             optimizer.step()
         return len(labels)
 
     @torch.no_grad()
     def correct(self, model: nn.Module, part: int = 0, parts: int = 1) -> int:
         images, labels = (tensor.tensor_split(parts)[part] for tensor in self.tensors("test"))
-        predicted = torch.cat([model.eval()(batch).argmax(1) for batch in images.split(500)])
+        with self.precision():
+            predicted = torch.cat([model.eval()(batch).argmax(1) for batch in images.split(500)])
         return int((predicted == labels).sum())
 
     def record(self, accuracy: float) -> None:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from clients.attacks.base import Attack
-from clients.data.examples import DataError, Examples
+from clients.data.examples import Examples
+from clients.errors import DataError
 from clients.tables.spec import Numbers, TableSpec
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from clients.attacks.base import Attack
-from clients.data.examples import DataError, Examples, Indices
+from clients.data.examples import Examples, Indices
+from clients.errors import DataError
 
 
 @dataclass(frozen=True, kw_only=True)

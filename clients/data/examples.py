@@ -1,13 +1,16 @@
 """Inputs with their labels, as every part of Hedgerow holds them."""
 
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from clients.data.shared import LARGE, file_of, shared
 
 Images = NDArray[np.uint8]
 """[image, height, width, channel]"""
@@ -18,25 +21,28 @@ Ranges = Mapping[str, tuple[float, float]]
 """The values that become black and white, in `integer` and in `float` images of over 8 bits."""
 
 
-class DataError(ValueError):
-    """The data cannot be read, or cannot be split as asked."""
-
-
-@dataclass(frozen=True)
 class Examples:
     """The inputs are `Images`, or float32 arrays that a model takes as they are.
 
-    A table's are rows with a field for each column, until they are encoded.
+    A table's are rows with a field for each column, until they are encoded. A selection from a
+    shared array holds only the numbers of its `rows`, and gathers them whenever it is read.
     """
 
-    inputs: NDArray[Any]
-    labels: Indices
+    def __init__(self, inputs: NDArray[Any], labels: Indices, rows: Indices | None = None) -> None:
+        self.stored, self.labels, self.rows = inputs, labels, rows
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Examples":
-        return Examples(self.inputs[rows], self.labels[rows])
+    def __getitem__(self, chosen: slice | NDArray[Any]) -> "Examples":
+        if self.rows is None and not file_of(self.stored):
+            return Examples(self.stored[chosen], self.labels[chosen])
+        rows = np.arange(len(self)) if self.rows is None else self.rows
+        return Examples(self.stored, self.labels[chosen], rows[chosen])
+
+    @property
+    def inputs(self) -> NDArray[Any]:
+        return self.stored if self.rows is None else np.asarray(self.stored).take(self.rows, axis=0)
 
     @property
     def images(self) -> Images:
@@ -45,16 +51,28 @@ class Examples:
 
     @property
     def are_images(self) -> bool:
-        return self.inputs.dtype == np.uint8 and self.inputs.ndim == 4
+        return self.stored.dtype == np.uint8 and self.stored.ndim == 4
 
     @property
     def are_rows(self) -> bool:
-        return self.inputs.dtype.names is not None
+        return self.stored.dtype.names is not None
 
     @property
     def shape(self) -> Shape:
-        _, *sides = self.inputs.shape
+        _, *sides = self.stored.shape
         return (sides[2], sides[0], sides[1]) if self.are_images else tuple(sides)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.stored[:1].nbytes
+
+    def pieces(self) -> Iterator["Examples"]:
+        """All of them in order, a few megabytes at a time."""
+        step = max(1, 2 * LARGE // (self.stored[:1].nbytes or 1))
+        return (self[start : start + step] for start in range(0, len(self), step))
+
+    def shared(self) -> "Examples":
+        return self if self.rows is not None else Examples(shared(self.stored), self.labels)
 
 
 NO_EXAMPLES = Examples(np.zeros(0, np.float32), np.arange(0))
@@ -82,16 +100,28 @@ class DataSet:
     def parts(self) -> list[Examples]:
         return [part for part in (self.train, self.validation, self.test) if part]
 
+    def with_parts(self, change: Callable[[Examples], Examples]) -> "DataSet":
+        return replace(
+            self,
+            train=change(self.train),
+            validation=self.validation and change(self.validation),
+            test=self.test and change(self.test),
+        )
+
     @cached_property
     def checksum(self) -> int:
         checksum = 0
-        arrays = [array for part in self.parts for array in (part.inputs, part.labels)]
-        for array in arrays if self.owners is None else [*arrays, self.owners]:
+        arrays = chain.from_iterable(
+            chain((piece.inputs for piece in part.pieces()), [part.labels]) for part in self.parts
+        )
+        for array in arrays if self.owners is None else chain(arrays, [self.owners]):
             checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
         return checksum
 
 
 def join(parts: Sequence[Examples]) -> Examples:
+    if len(parts) == 1:
+        return parts[0]
     return Examples(
         np.concatenate([part.inputs for part in parts]),
         np.concatenate([part.labels for part in parts]),

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples, Indices, join
-from clients.data.image_files import picture_of, pixels_of, survey
+from clients.data.examples import DataSet, Examples, Indices, join
+from clients.data.image_files import Survey, common_form, picture_of, pixels_of
 from clients.data.images import refuse_if_too_large
 from clients.data.names import listed, naturally, role_of_eval, split_named
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 
 PREFIX = "flwr:"
 
@@ -55,8 +56,10 @@ def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
     classes = getattr(features[label], "names", None) or _distinct(*labels.values())
 
     count = sum(map(len, labels.values()))
-    pictures = (picture_of(each) for split in labels for each in stored[split][image])
-    spec, remarks = survey(pictures, count, options.size, options.ranges)
+    survey = Survey()
+    for each in (each for split in labels for each in stored[split][image]):
+        survey.note(picture_of(each), count)
+    spec, remarks = common_form([survey], options.size, options.ranges)
     refuse_if_too_large(count, spec.shape)
     if unused := [split for split in stored if split not in labels]:
         remarks.append(

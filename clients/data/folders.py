@@ -1,16 +1,29 @@
 """Images in folders: by class, by split and class, or by client and class."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+import joblib
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 
-from clients.data.examples import DataError, DataSet, Examples
-from clients.data.image_files import Picture, opened, read_image, survey
-from clients.data.images import refuse_if_too_large
+from clients.data.examples import DataSet, Examples, Images
+from clients.data.image_files import Survey, common_form, opened, read_image
+from clients.data.images import ImageSpec, gathered, refuse_if_too_large
 from clients.data.layouts import LAYOUTS, ClassFolder, Layout
 from clients.data.names import listed, merge_remarks, naturally, printable, tidy, unify
 from clients.data.options import ReadOptions
+from clients.errors import DataError
+from clients.progress import tracked
+
+Result = TypeVar("Result")
+
+_BATCH = 64
+_WORTH_SHARING = 6
+"""Seconds of work. Each new process first spends a few on its imports."""
 
 
 def read_folder(root: Path, options: ReadOptions) -> DataSet:
@@ -25,17 +38,20 @@ def read_folder(root: Path, options: ReadOptions) -> DataSet:
     _refuse_gaps(layout, names, by_split["train"], options.is_whole)
 
     files = [file for part in by_split.values() for each in part for file in each.folder.all_images]
-    spec, remarks = survey(_pictures(files), len(files), options.size, options.ranges)
+    surveys = _in_parallel(partial(_survey, count=len(files)), files, "Looking at")
+    spec, remarks = common_form(list(surveys), options.size, options.ranges)
     refuse_if_too_large(len(files), spec.shape)
     channels, height, width = spec.shape
-    images = np.empty((len(files), height, width, channels), np.uint8)
-    for row, file in enumerate(files):
-        images[row] = read_image(file, spec)
+    pieces = _in_parallel(partial(_decode, spec=spec), files, "Reading")
+    images = Examples(
+        gathered(pieces, (len(files), height, width, channels)), np.arange(len(files))
+    )
 
     splits, start = {}, 0
     for split, part in by_split.items():
         labels = _for_each_file(part, [classes.index(names[e.folder.path.name]) for e in part])
-        splits[split] = Examples(images[start : start + len(labels)], labels)
+        own = images[start : start + len(labels)]
+        splits[split] = Examples(own.stored, labels, own.rows)
         start += len(labels)
     train, owners = by_split["train"], None
     if layout.clients:
@@ -95,12 +111,35 @@ def _refuse_gaps(
         raise DataError(f"{layout.root} has training images that belong to no client. {LAYOUTS}")
 
 
-def _pictures(files: Sequence[Path]) -> Iterator[Picture]:
+def _in_parallel(
+    work: Callable[[list[Path]], Result], files: list[Path], doing: str
+) -> Iterable[Result]:
+    """In other processes, if the first few files show that starting those will pay."""
+    batches = [files[start : start + _BATCH] for start in range(0, len(files), _BATCH)]
+
+    def results() -> Iterator[Result]:
+        for done, batch in enumerate(batches):
+            began = time.perf_counter()
+            yield work(batch)
+            if done and (time.perf_counter() - began) * (len(batches) - done) > _WORTH_SHARING:
+                with joblib.Parallel(-1, return_as="generator") as parallel:
+                    yield from parallel(joblib.delayed(work)(each) for each in batches[done + 1 :])
+                get_reusable_executor().shutdown()  # whose processes would hold memory for minutes
+                return
+
+    return tracked(results(), len(batches), f"{doing} {len(files):,} images")
+
+
+def _survey(files: list[Path], count: int) -> Survey:
+    survey = Survey()
     for file in files:
         with opened(file) as picture:
-            if not isinstance(picture, np.ndarray):
-                picture.getexif()  # which decodes some files, and here can still blame them
-            yield picture
+            survey.note(picture, count)
+    return survey
+
+
+def _decode(files: list[Path], spec: ImageSpec) -> Images:
+    return np.stack([read_image(file, spec) for file in files])
 
 
 def _for_each_file(part: Sequence[ClassFolder], numbers: Sequence[int]) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from clients.data.examples import DataError, Images, Ranges
+from clients.data.examples import Images, Ranges
 from clients.data.images import (
     ImageSpec,
     find_ranges,
@@ -23,6 +24,7 @@ from clients.data.images import (
     to_bytes,
 )
 from clients.data.names import printable
+from clients.errors import DataError
 
 EXTENSIONS = re.compile(
     r"\.(a?png|jpe?g|jpe|jfif|mpo|bmp|gif|tiff?|webp|avif|hei[cf]|jp[2xf]|j2k|p[bgpnf]m|tga|pcx)",
@@ -79,29 +81,49 @@ def pixels_of(picture: Picture, spec: ImageSpec) -> Images:
         image = (image.convert("RGBA") if image.mode in ("P", "1") else image).reduce(factor)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if spec.shape == (1, image.height, image.width) and image.mode == "L":
+        return np.asarray(image)[..., None]
     return fit(np.asarray(image.convert("RGB"))[None], spec.shape)[0]
 
 
-def survey(
-    pictures: Iterable[Picture], count: int, size: int | None, ranges: Ranges | None
+@dataclass
+class Survey:
+    """What some images have in common."""
+
+    sizes: set[tuple[int, ...]] = field(default_factory=set)
+    samples: list[NDArray[Any]] = field(default_factory=list)
+    grey: bool = True
+    multi_page: int = 0
+
+    def note(self, picture: Picture, count: int) -> None:
+        """`count` is the number of images in the whole set."""
+        if isinstance(picture, np.ndarray):
+            self.sizes.add(picture.shape[1::-1])
+            self.grey &= picture.shape[2] < 3
+            rng, wanted = (
+                np.random.default_rng(len(self.samples)),
+                max(16, _SAMPLED_VALUES // count),
+            )
+            self.samples.append(np.array(sample_values(_colours(picture), wanted, rng)))
+            self.multi_page += isinstance(picture, _FirstPage)
+            return
+        # The base class's, since a PNG's own would decode the whole image.
+        is_turned = Image.Image.getexif(picture).get(_ORIENTATION, 1) in (5, 6, 7, 8)
+        # Pillow gives a TIFF's size as it is upright, and any other's as it is stored.
+        self.sizes.add(
+            picture.size[::-1] if is_turned and picture.format != "TIFF" else picture.size
+        )
+        self.grey &= Image.getmodebase(picture.mode) == "L"
+        self.multi_page += picture.format != "MPO" and getattr(picture, "is_animated", False)
+
+
+def common_form(
+    surveys: Sequence[Survey], size: int | None, ranges: Ranges | None
 ) -> tuple[ImageSpec, list[str]]:
     """The form that all these images will share, and what that does to them."""
-    sizes, samples, grey, multi_page = set(), [], True, 0
-    rng = np.random.default_rng(0)
-    for picture in pictures:
-        if isinstance(picture, np.ndarray):
-            sizes.add(picture.shape[1::-1])
-            grey &= picture.shape[2] < 3
-            samples.append(sample_values(_colours(picture), max(16, _SAMPLED_VALUES // count), rng))
-            multi_page += isinstance(picture, _FirstPage)
-        else:
-            is_turned = picture.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
-            # Pillow gives a TIFF's size as it is upright, and any other's as it is stored.
-            sizes.add(
-                picture.size[::-1] if is_turned and picture.format != "TIFF" else picture.size
-            )
-            grey &= Image.getmodebase(picture.mode) == "L"
-            multi_page += picture.format != "MPO" and getattr(picture, "is_animated", False)
+    sizes = {each for survey in surveys for each in survey.sizes}
+    samples = [sample for survey in surveys for sample in survey.samples]
+    grey, multi_page = all(s.grey for s in surveys), sum(s.multi_page for s in surveys)
     width, height = next(iter(sizes)) if len(sizes) == 1 else (_MIXED_SIZE, _MIXED_SIZE)
     ranges = find_ranges(samples) if ranges is None else ranges
     spec = ImageSpec(shape=(1 if grey else 3, size or height, size or width), ranges=dict(ranges))

@@ -1,14 +1,16 @@
 """How images become a model's inputs: one size and, above 8 bits, one scale for a whole set."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from clients.data.examples import DataError, Examples, Images, Ranges, Shape
+from clients.data.examples import Examples, Images, Ranges, Shape
+from clients.data.shared import LARGE, written
+from clients.errors import DataError
 from clients.memory import memory_limit
 
 _VALUES_AT_ONCE = 1 << 24
@@ -24,11 +26,22 @@ class ImageSpec(BaseModel, frozen=True):
     def encode(self, examples: Examples) -> Examples:
         if not examples.are_images:
             raise DataError("these are no images, as the run's are")
-        return Examples(fit(examples.images, self.shape), examples.labels)
+        if examples.shape == self.shape:
+            return examples
+        channels, height, width = self.shape
+        pieces = (fit(piece.images, self.shape) for piece in examples.pieces())
+        return Examples(gathered(pieces, (len(examples), height, width, channels)), examples.labels)
 
     def describe(self) -> str:
         channels, height, width = self.shape
         return f"{width}x{height} {'grey' if channels == 1 else 'colour'} images"
+
+
+def gathered(pieces: Iterable[Images], shape: tuple[int, ...]) -> Images:
+    """Many images go straight into a shared file, and are never in memory twice."""
+    if math.prod(shape) >= LARGE:
+        return written(pieces, shape, np.uint8)
+    return np.concatenate([np.empty((0, *shape[1:]), np.uint8), *pieces])
 
 
 def fit(images: Images, shape: Shape) -> Images:
@@ -50,8 +63,7 @@ def fit(images: Images, shape: Shape) -> Images:
 
 
 def refuse_if_too_large(count: int, shape: Shape) -> None:
-    """A run holds several copies: the launcher's, the server's and the workers'."""
-    needed, limit = 4 * count * math.prod(shape), memory_limit()
+    needed, limit = 1.5 * count * math.prod(shape), memory_limit()
     if needed > limit:
         raise DataError(
             f"{count:,} images of {shape[2]}x{shape[1]} need about {needed / 1e9:.1f} GB of "
@@ -97,10 +109,10 @@ def scale_remarks(ranges: Ranges) -> list[str]:
     ]
 
 
-def contrast_remarks(images: Images) -> list[str]:
-    flat = images.reshape(len(images), -1)
-    brightest = flat.max(axis=1)
+def contrast_remarks(examples: Examples) -> list[str]:
+    flats = (piece.images.reshape(len(piece), -1) for piece in examples.pieces())
+    darkest, brightest = np.hstack([(flat.min(axis=1), flat.max(axis=1)) for flat in flats])
     if (top := int(brightest.max())) < 32:
         return [f"The images are almost black: their brightest value is {top} of 255."]
-    blank = int(np.sum(brightest - flat.min(axis=1) < 2)) if flat.shape[1] > 3 else 0
-    return [f"{blank:,} of the {len(images):,} training images are blank."] if blank else []
+    blank = int(np.sum(brightest - darkest < 2)) if math.prod(examples.shape) > 3 else 0
+    return [f"{blank:,} of the {len(examples):,} training images are blank."] if blank else []

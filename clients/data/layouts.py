@@ -1,12 +1,13 @@
 """Works out from a folder's layout which split, client and class each image file belongs to."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
-from clients.data.examples import DataError
 from clients.data.image_files import EXTENSIONS
 from clients.data.names import (
     folded,
@@ -17,6 +18,7 @@ from clients.data.names import (
     role_of_eval,
     split_named,
 )
+from clients.errors import DataError
 
 LAYOUTS = """Images go in one of these layouts:
   CLASS/*.png
@@ -25,6 +27,7 @@ LAYOUTS = """Images go in one of these layouts:
   clients/NAME/train/CLASS/*.png, with any of clients/NAME/val/ and clients/NAME/test/"""
 
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+_MASK = re.compile(r"(.+?)[_ -](mask|seg|segmentation)(_\d+)?", re.IGNORECASE)
 _UNLABELLED = {"unlabeled", "unlabelled"}
 
 
@@ -37,7 +40,10 @@ class Folder:
 
     @cached_property
     def all_images(self) -> list[Path]:
-        return sorted([*self.images, *(f for child in self.folders for f in child.all_images)])
+        return sorted(
+            [*self.images, *(f for child in self.folders for f in child.all_images)],
+            key=lambda file: file.parts,
+        )
 
     @property
     def all_others(self) -> list[Path]:
@@ -67,6 +73,7 @@ class Layout:
         for file in tree.all_others:
             why = "not an image that Hedgerow reads" if file.exists() else "a link to nothing"
             self.skipped[why].append(file)
+        self.skipped["a mask of another image"] = _take_out_masks(tree)
         self._descend(tree, None, None)
         role = role_of_eval({found.split for found in self.classes})
         for position, found in enumerate(self.classes):
@@ -161,13 +168,25 @@ def _scan(path: Path, above: frozenset[Path]) -> Folder:
         if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
             continue
         child = path / entry.name
-        if os.path.isfile(entry) and EXTENSIONS.fullmatch(child.suffix):  # noqa: PTH113
+        if EXTENSIONS.fullmatch(child.suffix) and entry.is_file():
             folder.images.append(child)
         elif not child.is_dir():
             folder.others.append(child)
         elif child.resolve() not in above and not _holds_runs(child):
             folder.folders.append(_scan(child, above))
     return folder
+
+
+def _take_out_masks(folder: Folder) -> list[Path]:
+    """Medical sets keep them beside the images: `a_mask.png` by `a.png`, or masks/ by images/."""
+    stems = {file.stem for file in folder.images}
+    masks = [f for f in folder.images if (m := _MASK.fullmatch(f.stem)) and m[1] in stems]
+    folder.images[:] = filterfalse(set(masks).__contains__, folder.images)
+    named = {child.path.name.lower(): child for child in folder.folders}
+    if "images" in named and "masks" in named:
+        folder.folders.remove(named["masks"])
+        masks += named["masks"].all_images
+    return masks + [file for child in folder.folders for file in _take_out_masks(child)]
 
 
 def _holds_runs(path: Path) -> bool:

@@ -7,11 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from clients.data.examples import DataError, DataSet
+from clients.data.examples import DataSet
 from clients.data.names import listed
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
 from clients.data.sources import download_failed
+from clients.errors import DataError
 
 SIDES = (28, 64, 128, 224)
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from clients.data.examples import DataError
+from clients.errors import DataError
 
 _SPLITS = {
     "train": "train|training",

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clients.data.examples import DataError, DataSet, Examples, Ranges, join
+from clients.data.examples import DataSet, Examples, Ranges, join
 from clients.data.images import find_ranges, number_type, sample_values, scale_remarks, to_bytes
 from clients.data.names import listed, merge_remarks, naturally, role_of_eval, split_named, unify
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 
 MAX_CLASSES = 10_000
 
@@ -39,7 +40,7 @@ def read_npz(
         others = f", but only {listed([*unused, *parts])}" if unused or parts else ""
         raise DataError(f"{files[0]} has no train_images and train_labels{others}")
     everything = [part for found in parts.values() for part in found]
-    if len({(part.inputs.shape[1:], part.inputs.dtype.names) for part in everything}) > 1:
+    if len({(part.shape, part.stored.dtype.names) for part in everything}) > 1:
         raise DataError(
             f"the inputs in {', '.join(map(str, files))} differ in size, channels or columns"
         )

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from clients.data.examples import DataError, Examples, join
+from clients.data.examples import Examples, join
+from clients.errors import DataError
 
 
 def add_outliers(

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt
 
-from clients.data.examples import DataError, Indices
+from clients.data.examples import Indices
+from clients.errors import DataError
 
 Amounts = Literal["equal", "random"]
 

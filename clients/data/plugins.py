@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples
+from clients.data.examples import DataSet, Examples
 from clients.data.names import naturally
+from clients.errors import DataError
 
 
 def checked(source: Any) -> DataSet:

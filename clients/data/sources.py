@@ -1,14 +1,16 @@
 """The named data sets. Each takes the folder that holds, or will hold, its files."""
 
 from collections.abc import Sequence
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples
+from clients.data.examples import DataSet, Examples
 from clients.data.names import naturally
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 from clients.tables.reader import TableFile, read_tables
 
 _DIGITS = tuple("0123456789")
@@ -16,11 +18,11 @@ _CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
 
 
 def digits(folder: Path) -> DataSet:
-    from sklearn.datasets import load_digits
-
-    source = load_digits()
-    images = np.rint(source.images * 255 / 16).astype(np.uint8)[..., None]
-    return DataSet(train=Examples(images, source.target.astype(np.int64)), classes=_DIGITS)
+    """scikit-learn's file, without the second that importing the package takes."""
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), delimiter=",")
+    images = np.rint(table[:, :-1] * 255 / 16).astype(np.uint8).reshape(-1, 8, 8, 1)
+    return DataSet(train=Examples(images, table[:, -1].astype(np.int64)), classes=_DIGITS)
 
 
 def cifar10(folder: Path) -> DataSet:

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from clients.data.examples import DataError, Examples, Shape
+from clients.data.examples import Examples, Shape
 from clients.data.images import ImageSpec
+from clients.errors import DataError
 from clients.tables.spec import TableSpec
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples, Indices
+from clients.data.examples import NO_EXAMPLES, DataSet, Examples, Indices
+from clients.errors import DataError
 from clients.seeds import derive
 
 TEST_SHARE = 0.2
@@ -13,8 +14,9 @@ TEST_SHARE = 0.2
 
 @dataclass(frozen=True, kw_only=True)
 class Splits:
+    train: Examples = NO_EXAMPLES
     pool: Indices
-    """The rows of the training set that the clients share."""
+    """The rows of `train` that the clients share."""
     scoring: Examples
     """The validation examples that strategies, calibration and the screen see."""
     tuning: Examples
@@ -59,7 +61,9 @@ def split(
         raise DataError(
             f"data.limit is {limit}, but only {len(rows)} examples are left for clients"
         )
-    return Splits(pool=rows[:limit], test=test, **divide_validation(held, scoring))
+    return Splits(
+        train=source.train, pool=rows[:limit], test=test, **divide_validation(held, scoring)
+    )
 
 
 def divide_validation(held: Examples, scoring: int | None) -> dict[str, Examples]:

@@ -2,37 +2,29 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clients.data.examples import Images
+from clients.data.examples import Examples, Images
+from clients.progress import tracked
 
 Features = NDArray[np.float32]
-Track = Callable[[Sequence[Any], str], Iterable[Any]]
-"""Goes through the items, and may show its progress under that description."""
 
 BATCH = 32
 _LOOKUPS_AT_ONCE = 500
 
 
-def untracked(items: Sequence[Any], description: str) -> Iterable[Any]:
-    return items
-
-
 def cached_features(
-    images: Images,
-    width: int,
-    compute: Callable[[Images], Features],
-    file: Path | None,
-    track: Track,
+    parts: Sequence[Examples], width: int, compute: Callable[[Images], Features], file: Path | None
 ) -> Features:
     """Each image is known by its pixels, so other seeds, splits and runs find it again."""
-    keys = [hashlib.blake2b(image.tobytes(), digest_size=16).digest() for image in images]
+    images = (image for part in parts for piece in part.pieces() for image in piece.images)
+    keys = [hashlib.sha256(image.tobytes()).digest()[:16] for image in images]
+    places = [(part, row) for part in parts for row in range(len(part))]
     if file:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -45,9 +37,12 @@ def cached_features(
                 found.update(store.execute(f"select * from features where key in ({marks})", some))
             rows = list({key: row for row, key in enumerate(keys) if key not in found}.values())
             batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
-            for batch in track(batches, f"Features of {len(rows):,} images") if rows else ():
+            for batch in tracked(batches, len(batches), f"Features of {len(rows):,} images"):
                 # Always a full batch, since its size changes the last bits.
-                features = compute(images[np.resize(batch, BATCH)])
+                chosen = (places[position] for position in np.resize(batch, BATCH))
+                features = compute(
+                    np.concatenate([part[row : row + 1].images for part, row in chosen])
+                )
                 new = {
                     keys[row]: each.tobytes() for row, each in zip(batch, features, strict=False)
                 }

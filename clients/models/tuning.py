@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clients.models.zoo import head_of
+from clients.models.zoo import WeightsError, head_of
 
 
 def adapt_inputs(
@@ -55,7 +55,7 @@ def _matching(model: nn.Module, pattern: str, names: Sequence[str]) -> list[str]
     found = [n for n in names if fnmatchcase(n, prefix) or fnmatchcase(n, f"{prefix}.*")]
     if not found:
         parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
-        raise ValueError(f"model.train: {pattern!r} matches no parameter. Its parts are: {parts}")
+        raise WeightsError(f"train: {pattern!r} matches no parameter. Its parts are: {parts}")
     return found
 
 

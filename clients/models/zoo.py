@@ -14,7 +14,7 @@ TORCHVISION, TIMM = PREFIXES = ("torchvision:", "timm:")
 
 
 class WeightsError(RuntimeError):
-    """Published weights could not be had."""
+    """Weights that the config names could not be had."""
 
 
 @dataclass(frozen=True)

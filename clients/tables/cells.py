@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from clients.data.examples import DataError
 from clients.data.names import folded, tidy
+from clients.errors import DataError
 from clients.tables.files import MISSING
 from clients.tables.spec import number_as_text
 
@@ -73,7 +73,7 @@ def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     codes, values = pd.factorize(column)
     texts = pd.Series([*map(str, values), ""], dtype="string").str.strip().str.lower()
     texts = texts.str.replace("\N{MINUS SIGN}", "-").mask(texts.isin(MISSING), "")
-    return codes, texts
+    return codes, texts.replace({"true": "1", "false": "0"})
 
 
 def _fits(texts: pd.Series, decimal: str) -> pd.Series:

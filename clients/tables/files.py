@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 
-from clients.data.examples import DataError
 from clients.data.names import folded, listed, tidy
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +55,7 @@ def read_frame(
     except UnicodeError as error:
         raise DataError(
             f'{file} is not {options.encoding or "UTF-8"} text. Save it as "CSV UTF-8", or name '
-            "its encoding, as in data.encoding: cp1252 or utf-16"
+            "its encoding, such as cp1252 or utf-16, in data.encoding or in predict's --encoding"
         ) from error
     except MemoryError:
         raise

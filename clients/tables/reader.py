@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from clients.data.examples import DataError, DataSet, Examples
+from clients.data.examples import DataSet, Examples
 from clients.data.image_files import EXTENSIONS
 from clients.data.names import (
     folded,
@@ -23,6 +23,7 @@ from clients.data.names import (
 )
 from clients.data.npz import MAX_CLASSES
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 from clients.tables.files import MISSING, is_table, read_frame
 
 if TYPE_CHECKING:
@@ -111,11 +112,16 @@ def read_tables(files: Sequence[TableFile], options: ReadOptions) -> DataSet:
     classes, numbers = _numbered(targets[is_labelled], "class", remarks)
     if len(classes) > min(MAX_CLASSES, max(20, len(rows) / 3)):
         raise DataError(
-            f"{label} has {len(classes):,} values in {len(rows):,} rows: those are no classes"
+            f"{label} has {len(classes):,} values in {len(rows):,} rows, too many for classes. "
+            "Hedgerow does no regression: name another data.label, or group the values"
         )
     clients, owner_numbers = _numbered(whose[is_labelled][is_training], "client", remarks)
     if clients != [""] and {"", "?"} & set(clients):
-        raise DataError(f"some training rows name no client in {options.client or 'their file'}")
+        nameless = np.isin(whose[is_labelled][is_training], ["", "?"])
+        raise DataError(
+            f"{nameless.sum():,} training rows name no client in {options.client or 'their file'}, "
+            f"the first being row {nameless.argmax() + 1}. Fill them in, or remove those rows"
+        )
     has_clients = bool(clients and clients != [""])
     train, validation, test = (Examples(rows, numbers)[split == n] for n in range(3))
     return DataSet(

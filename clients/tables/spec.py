@@ -1,14 +1,15 @@
 """How a table's columns become a model's inputs. It is fitted on the servers' validation rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from clients.data.examples import DataError, Examples, Shape
+from clients.data.examples import Examples, Shape
 from clients.data.names import folded, listed
+from clients.errors import DataError
 
 Floats = NDArray[np.float32]
 
@@ -124,6 +125,23 @@ class TableSpec(BaseModel, frozen=True):
             column.encode(rows[found[folded(column.name)]], inputs[:, span])
         return Examples(inputs, examples.labels)
 
+    def remarks(self, rows: NDArray[np.void], inputs: Floats) -> Iterator[str]:
+        """Where these rows, encoded as `inputs`, are unlike any that the encoding was fitted on."""
+        found = {folded(name): name for name in rows.dtype.names or ()}
+        for column, span in self._spans():
+            cells = rows[found[folded(column.name)]]
+            is_empty = np.isnan(cells) if cells.dtype.kind == "f" else cells == ""
+            if isinstance(column, Numbers):
+                is_odd = (cells < column.values[0]) | (cells > column.values[-1])
+            else:
+                is_odd = ~inputs[:, span].any(axis=1) & ~is_empty & bool(column.width)
+            for marked, what in ((is_empty, "no value"), (is_odd, "a value unlike any known")):
+                if marked.any():
+                    yield (
+                        f"{column.name} has {what} in {marked.sum():,} of {len(rows):,} rows, "
+                        f"first in row {marked.argmax() + 1}."
+                    )
+
     def assigned(self, inputs: Floats, cells: Mapping[str, float | str]) -> Floats:
         """A copy of encoded rows, as if these columns had held these values."""
         changed, spans = inputs.copy(), {folded(c.name): (c, span) for c, span in self._spans()}
@@ -136,8 +154,9 @@ class TableSpec(BaseModel, frozen=True):
         return changed
 
     def describe(self) -> str:
-        texts = sum(column.kind == "categories" for column in self.columns)
-        return f"a table of {len(self.columns) - texts} numeric and {texts} categorical columns"
+        texts = [column.name for column in self.columns if column.kind == "categories"]
+        numbers, which = len(self.columns) - len(texts), f" ({listed(texts)})" * bool(texts)
+        return f"a table of {numbers} numeric and {len(texts)} categorical columns{which}"
 
     def _spans(self) -> list[tuple[Numbers | Categories, slice]]:
         ends = np.cumsum([column.width for column in self.columns]).tolist()

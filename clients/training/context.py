@@ -29,7 +29,7 @@ class ClientContext:
     @cached_property
     def inputs(self) -> Tensor:
         """All of this client's, as the model takes them."""
-        return self._as_inputs(self._job.inputs)
+        return self._as_inputs(torch.cat(list(self._job.examples.pieces())))
 
     @cached_property
     def global_model(self) -> nn.Module:

@@ -13,6 +13,8 @@ from clients.client import Client
 
 Weights = dict[str, NDArray[Any]]
 
+_BYTES_AT_ONCE = 16 << 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -34,15 +36,40 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Job:
-    """One client's examples on the training device, and its randomness for a round."""
+class Placed:
+    """Examples on the training device. On a CPU, the inputs may be `rows` of a shared array."""
 
-    inputs: Tensor
+    stored: Tensor
     labels: Tensor
+    rows: Tensor | None = None
+
+    def take(self, positions: Tensor) -> Tensor:
+        return self.stored.index_select(0, positions if self.rows is None else self.rows[positions])
+
+    @property
+    def at_once(self) -> int:
+        """How many to gather in one go."""
+        return max(1, _BYTES_AT_ONCE // (self.stored[:1].nbytes or 1))
+
+    def pieces(self) -> Iterator[Tensor]:
+        if self.rows is None:
+            return iter(self.stored.split(self.at_once))
+        return (self.stored.index_select(0, rows) for rows in self.rows.split(self.at_once))
+
+
+@dataclass(frozen=True)
+class Job:
+    """One client's examples, and its randomness for a round."""
+
+    examples: Placed
     rng: np.random.Generator
     client: int = 0
     method: Client | None = None
     """None is the built-in training."""
+
+    @property
+    def labels(self) -> Tensor:
+        return self.examples.labels
 
 
 @dataclass(frozen=True)
@@ -72,7 +99,7 @@ def normalise(images: Tensor) -> Tensor:
     return images.mul_(4 / 255).sub_(2)
 
 
-def epochs(job: Job, recipe: Recipe) -> Iterator[list[Batch]]:
+def epochs(job: Job, recipe: Recipe) -> Iterator[Iterator[Batch]]:
     """Yield each epoch's batches. With `steps`, there is one run of that many full batches."""
     count = len(job.labels)
     size = min(recipe.batch_size, count)
@@ -80,12 +107,16 @@ def epochs(job: Job, recipe: Recipe) -> Iterator[list[Batch]]:
         wanted = recipe.steps * size if recipe.steps else count
         shuffles = [job.rng.permutation(count) for _ in range(-(-wanted // count))]
         order = _upload(np.concatenate(shuffles)[:wanted], job)
-        if recipe.augment:
-            inputs = _cropped_and_flipped(job, order)
-        else:
-            inputs = job.inputs.index_select(0, order)
-        sizes = batch_sizes(wanted, size)
-        yield list(zip(inputs.split(sizes), job.labels[order].split(sizes), strict=True))
+        yield _batches(job, order, batch_sizes(wanted, size), recipe.augment)
+
+
+def _batches(job: Job, order: Tensor, sizes: list[int], augment: bool) -> Iterator[Batch]:
+    step = max(1, job.examples.at_once // sizes[0])
+    groups = [sizes[start : start + step] for start in range(0, len(sizes), step)]
+    for group, positions in zip(groups, order.split(list(map(sum, groups))), strict=True):
+        inputs = job.examples.take(positions)
+        inputs = _cropped_and_flipped(inputs, job) if augment else inputs
+        yield from zip(inputs.split(group), job.labels[positions].split(group), strict=True)
 
 
 def batch_sizes(count: int, size: int) -> list[int]:
@@ -102,8 +133,9 @@ def log_class_shares(job: Job, classes: int) -> Tensor:
     return (counts / counts.sum()).log()
 
 
-def _cropped_and_flipped(job: Job, order: Tensor) -> Tensor:
-    _, height, width, _ = job.inputs.shape
+def _cropped_and_flipped(images: Tensor, job: Job) -> Tensor:
+    _, height, width, _ = images.shape
+    order = torch.arange(len(images), device=images.device)
     lines = []
     for side in (height, width):
         reach = max(1, side // 8)
@@ -112,8 +144,8 @@ def _cropped_and_flipped(job: Job, order: Tensor) -> Tensor:
     flipped = job.rng.random((len(order), 1)) < 0.5
     rows = _upload(lines[0], job)
     columns = _upload(np.where(flipped, lines[1][:, ::-1], lines[1]), job)
-    return job.inputs[order[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return images[order[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
 def _upload(values: NDArray[Any], job: Job) -> Tensor:
-    return torch.from_numpy(values).to(job.inputs.device)
+    return torch.from_numpy(values).to(job.labels.device)

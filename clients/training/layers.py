@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,35 +19,37 @@ State = dict[str, Tensor]
 Geometry = tuple[tuple[int, ...], ...]
 
 
-_NARROW = 16
-
-
-class _NarrowProduct(torch.autograd.Function):
-    """`bmm` through the transposes, which a CPU's BLAS runs four times faster on few columns."""
+class _NumPyProduct(torch.autograd.Function):
+    """NumPy's OpenBLAS is faster than PyTorch's MKL on small matrices, most on narrow ones."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, x: Tensor) -> Tensor:
         ctx.save_for_backward(weight, x)
-        return torch.bmm(x.mT, weight.mT).mT.clone(memory_format=torch.contiguous_format)
+        return _matmul(weight, x)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None]:
-        (weight, x), [gradient] = ctx.saved_tensors, gradients
-        to_x = torch.bmm(gradient.mT, weight).mT.contiguous() if ctx.needs_input_grad[1] else None
-        return torch.bmm(gradient, x.mT), to_x
+        (weight, x), gradient = ctx.saved_tensors, gradients[0].contiguous()
+        to_x = _matmul(weight.mT, gradient) if ctx.needs_input_grad[1] else None
+        return _matmul(x, gradient.mT).mT, to_x
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    with np.errstate(all="ignore"):  # a model that diverges is reported by the run
+        return torch.from_numpy(a.detach().numpy() @ b.detach().numpy())
 
 
 def affine(x: Tensor, state: State) -> Tensor:
     """[model, in, columns] to [model, out, columns]."""
     weight = state["weight"].flatten(2)
-    models, outputs, _ = weight.shape
-    if len(x) < models:
-        product = torch.mm(weight.flatten(0, 1), x[0]).view(models, outputs, -1)
-    elif x.shape[2] < _NARROW and x.is_cpu and not torch.is_autocast_enabled("cpu"):
-        product = _NarrowProduct.apply(weight, x)
-    else:
-        product = torch.bmm(weight, x)
-    return product.add_(state["bias"].unsqueeze(2)) if "bias" in state else product
+    models, outputs, inputs = weight.shape
+    multiply = (
+        torch.bmm if not x.is_cpu or torch.is_autocast_enabled("cpu") else _NumPyProduct.apply
+    )
+    product = multiply(weight.view(len(x), -1, inputs), x)
+    if "bias" in state:
+        product.add_(state["bias"].view(len(x), -1, 1))
+    return product.view(models, outputs, -1)
 
 
 @lru_cache(maxsize=256)

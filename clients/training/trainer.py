@@ -1,5 +1,6 @@
 """One model on one device, kept between rounds, that trains and scores any weights."""
 
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -9,11 +10,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from clients.data.examples import Shape
+from clients.data.examples import Examples, Shape
 from clients.memory import is_out_of_memory
-from clients.training.jobs import Job, Path, Recipe, Trained, Weights
+from clients.training.jobs import Job, Path, Placed, Recipe, Trained, Weights
 from clients.training.plain import PlainPath, weights_of
 from clients.training.stacked import StackedPath
+
+
+def stacks_of(sizes: Sequence[int], stack_size: int) -> list[list[int]]:
+    """Positions in even stacks, largest first, so that equal batches sit side by side."""
+    order = sorted(range(len(sizes)), key=lambda position: -sizes[position])
+    return (
+        [stack.tolist() for stack in np.array_split(order, -(-len(order) // stack_size))]
+        if order
+        else []
+    )
 
 
 class Trainer:
@@ -36,9 +47,15 @@ class Trainer:
         tuned = StackedPath.of(model, shape, batch_size) if stacked else None
         self.path: Path = tuned or PlainPath(model, classes)
 
-    def place(self, values: NDArray[np.generic]) -> Tensor:
-        """Make an array resident on the device. On a CPU this copies nothing."""
-        return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.device)
+    def place(self, examples: Examples) -> Placed:
+        """Make them resident on the device. On a CPU this copies nothing."""
+        on_cpu = self.device.type == "cpu"
+        stored = examples.stored if on_cpu else examples.inputs
+        rows = torch.tensor(examples.rows) if on_cpu and examples.rows is not None else None
+        # Ray's object store lends its arrays read-only, and nothing here writes to them.
+        with warnings.catch_warnings(action="ignore"):
+            inputs = torch.from_numpy(np.ascontiguousarray(stored)).to(self.device)
+        return Placed(inputs, torch.tensor(examples.labels, device=self.device), rows)
 
     def gpu_bytes(self, clients: int) -> int:
         """An estimate of what training takes there: weights, their gradients and activations."""
@@ -59,11 +76,10 @@ class Trainer:
         self, weights: Weights, jobs: Sequence[Job], recipe: Recipe
     ) -> Iterator[tuple[int, Trained | Exception]]:
         """Yield each job's position, and its result or the exception that stopped it."""
-        order = sorted(range(len(jobs)), key=lambda position: -len(jobs[position].labels))
-        built_in = [position for position in order if not jobs[position].method]
-        stacks = np.array_split(built_in, -(-len(built_in) // self.path.stack_size) or 1)
-        alone = [[position] for position in order if jobs[position].method]
-        for stack in filter(None, [*(stack.tolist() for stack in stacks), *alone]):
+        stacks = stacks_of([len(job.labels) for job in jobs], self.path.stack_size)
+        built_in = [[position for position in s if not jobs[position].method] for s in stacks]
+        alone = [[position] for position, job in enumerate(jobs) if job.method]
+        for stack in filter(None, [*built_in, *alone]):
             results = self._train_stack(weights, [jobs[position] for position in stack], recipe)
             yield from zip(stack, results, strict=True)
 
@@ -88,6 +104,7 @@ class Trainer:
             job.rng.bit_generator.state = state
         return [self._train_stack(weights, [job], recipe)[0] for job in jobs]
 
-    def logits(self, models: Sequence[Weights], inputs: Tensor) -> NDArray[np.float32]:
+    def logits(self, models: Sequence[Weights], examples: Placed) -> NDArray[np.float32]:
         """[model, example, class]"""
-        return self.path.logits(models, inputs).float().cpu().numpy()
+        pieces = [self.path.logits(models, piece) for piece in examples.pieces()]
+        return torch.cat(pieces, dim=1).float().cpu().numpy()

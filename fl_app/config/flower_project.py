@@ -1,6 +1,7 @@
 """What a Flower app's own pyproject.toml says, for a ClientApp that runs as `client:`."""
 
 import tomllib
+from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,15 @@ def resolved_app(section: Component, reference: str) -> Settings:
     home, project = _project_of(reference)
     server_app = options.pop("server_app", project.get("components", {}).get("serverapp"))
     given = dotted(options.pop("run_config", None) or {}) | dotted(options)
-    run_config = dotted(project.get("config", {})) | given
+    declared = dotted(project.get("config", {}))
+    spellings = {key.lower().replace("_", "-"): key for key in declared}
+    for key in given.keys() - declared.keys():
+        if meant := get_close_matches(key.lower().replace("_", "-"), spellings, 1, 0.9):
+            raise InputError(
+                f"client.{key}: the app's pyproject.toml has no such setting. Did you mean "
+                f"{spellings[meant[0]]!r}? If not, declare it there"
+            )
+    run_config = declared | given
     if odd := [key for key, value in given.items() if not isinstance(value, int | float | str)]:
         raise InputError(f"client.{odd[0]}: a run config holds numbers, text, true and false")
     server_app = spell_out("client.server_app", server_app, home)

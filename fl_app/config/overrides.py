@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
-from clients.tables.files import is_table, stored_frame
+from clients.tables.files import is_table
 from fl_app.config.names import data_set_names
 from fl_app.config.reader import parse_yaml
 from fl_app.config.schema import Attack
@@ -41,8 +41,6 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
 def spell_out(key: str, value: Any, base: Path) -> Any:
     """Expand bare names to sections, and make paths absolute from `base`."""
     key = _unchained(key)
-    if key in _TEXT and hasattr(value, "to_parquet"):
-        value = stored_frame(value)
     if isinstance(value, os.PathLike):
         value = str(base / value)
     if key in _NAMED and isinstance(value, str):

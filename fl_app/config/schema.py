@@ -237,10 +237,12 @@ class Config(Section):
     """All randomness derives from it."""
     rounds: Count = 20
     """Global rounds."""
+    evaluate_every: Count = 1
+    """Measure and publish the model only in every so many rounds, and in the last."""
     workers: Literal["auto"] | Annotated[Count, Field(le=1024)] = "auto"
     """Ray actors. The result does not depend on it."""
     threads: Literal["auto"] | Annotated[Count, Field(le=1024)] = "auto"
-    """Threads of one worker: the cores shared out among the edges, at least 1."""
+    """Threads of one worker. `auto` is 1, unless a large model has fewer clients than cores."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """`auto` takes a CUDA GPU where there is one, and else the CPU."""
     data: Data = Field(default_factory=Data)

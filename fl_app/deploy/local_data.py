@@ -149,7 +149,7 @@ def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: Inpu
             f"class {unknown[0]!r} is not one of the global server's: {', '.join(classes)}"
         )
     labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
-    if part.inputs.dtype == np.float32:  # a rehearsal's, which are encoded already
+    if part.stored.dtype == np.float32:  # a rehearsal's, which are encoded already
         return Examples(part.inputs, labels)
     with blaming():
         return spec.encode(Examples(part.inputs, labels))

@@ -46,13 +46,6 @@ class RunSetup(Task, frozen=True):
     """The digest of the frozen arrays, which each site fetches for itself."""
 
 
-class _AnnouncingRecorder(Recorder):
-    def record(self, *arguments: Any) -> dict[str, Any]:
-        record = super().record(*arguments)
-        log.info("%s  %s", round_line(record, self.folder.config.rounds), record.get("note", ""))
-        return record
-
-
 @dataclass
 class _NodesBelow:
     remote: RemoteNodes
@@ -91,8 +84,17 @@ def be_global_server(data: LocalData, remote: RemoteNodes) -> None:
         **dict(runtime.task), is_rehearsal=not participant.paths, base=runtime.network.digest
     )
     heading = Envelope(run=identity.read_text(), setup=setup.model_dump_json().encode())
-    recorder = _AnnouncingRecorder(
-        folder, Evaluator(runtime, splits), layout, runtime.network, config.attack is not None
+
+    def announce(record: dict[str, Any]) -> None:
+        log.info("%s  %s", round_line(record, config.rounds), record.get("note", ""))
+
+    recorder = Recorder(
+        folder,
+        Evaluator(runtime, splits),
+        layout,
+        runtime.network,
+        config.attack is not None,
+        announce,
     )
     tier = Tier(runtime, layout, None, remote.quorum, data.secret)
     with lock(folder.path):

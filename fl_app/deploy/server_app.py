@@ -14,8 +14,9 @@ from fl_app.deploy.bundle import Bundle, Hosting
 from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.plan import host_and_port
 from fl_app.deploy.roles import EdgeServer, be_global_server
-from fl_app.deploy.status import log_to, report_outcome
+from fl_app.deploy.status import log_to
 from fl_app.errors import InputError
+from fl_app.launch.outcome import report_outcome
 from strategies.flower_private import register_nodes
 
 app = ServerApp()

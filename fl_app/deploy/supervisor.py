@@ -13,9 +13,10 @@ from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.services import Services
-from fl_app.deploy.status import has_ended, log_to, raise_any_error, report_outcome
+from fl_app.deploy.status import log_to
 from fl_app.errors import InputError, RunError
 from fl_app.launch import flower
+from fl_app.launch.outcome import has_ended, read_outcome, report_outcome
 from fl_app.runs.files import make_writable_folder
 from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.summary import conclude
@@ -77,7 +78,7 @@ def _supervise(data: LocalData, console: Console) -> None:
                     for line in events.readlines():
                         console.print(f"{time.strftime('%X')} {participant.name}: {line.rstrip()}")
                     time.sleep(0.2)
-            raise_any_error(home)
+            read_outcome(home)
             time.sleep(_LINGER_SECONDS if participant.above else 0)
         finally:
             stop.set()

@@ -6,18 +6,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from clients.data.examples import DataError, DataSet, Examples, Indices
+from clients.data.examples import DataSet, Examples, Indices
 from clients.data.images import ImageSpec, refuse_if_too_large
 from clients.data.outliers import add_outliers
 from clients.data.specs import ArraySpec, InputSpec, Task
 from clients.data.splits import Splits, split
+from clients.errors import DataError
 from clients.seeds import derive
 from clients.tables.spec import TableSpec
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.builders import partition
-from fl_app.experiment.sources import read_outliers, read_source
+from fl_app.experiment.sources import read_outliers, read_resized, read_source
 from fl_app.experiment.topology import Layout, lay_out, share_of
 from fl_app.experiment.warm_start import earlier_encoding
 
@@ -64,14 +65,20 @@ def split_data(config: Config) -> tuple[DataSet, InputSpec, Splits]:
     data = config.data
     source = read_source(data)
     if data.name is None:
-        nothing = dict.fromkeys(("scoring", "tuning", "test"), source.train)
+        nothing = dict.fromkeys(("train", "scoring", "tuning", "test"), source.train)
         return source, spec_for(source, config, source.train), Splits(pool=np.arange(0), **nothing)
     with blaming("data"):
         if len(source.classes) < 2:
             raise DataError(
                 f"{data.name} has one class, {source.classes[0]!r}, and a classifier needs two"
             )
-        splits = split(source, config.seed, data.validation, data.scoring, data.limit)
+        resized = source
+        if source.train.are_images and not data.limit:  # once, for all the seeds of a sweep
+            spec = spec_for(source, config, source.train)
+            assert isinstance(spec, ImageSpec)
+            refuse_if_too_large(sum(map(len, source.parts)), spec.shape)
+            resized = read_resized(data, spec)
+        splits = split(resized, config.seed, data.validation, data.scoring, data.limit)
         spec = spec_for(source, config, splits.scoring)
         if isinstance(spec, ImageSpec):
             refuse_if_too_large(
@@ -85,7 +92,7 @@ def federate(config: Config) -> Federation:
     with blaming("data.partition"):
         rows = _share_out(config, source, splits.pool)
     with blaming("data"):
-        encoded = spec.encode(source.train[np.concatenate(rows)])
+        encoded = spec.encode(splits.train[np.concatenate(rows)]).shared()
     shares = [encoded[start:end] for start, end in pairwise(np.cumsum([0, *map(len, rows)]))]
     layout = lay_out(config, shares, len(source.classes))
     if (foreign := read_outliers(config)) and (outliers := config.outliers):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from clients.data.examples import Examples, Indices
 from clients.data.splits import Splits
@@ -11,6 +12,11 @@ from fl_app.experiment.runtime import Runtime
 from strategies.arrays import Vector, Weights
 from strategies.logits import calibration_bias, cross_entropy, softmax
 
+FIGURES = (
+    *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy", "macro_f1"),
+    *("loss", "recall", "backdoor_success", "auc", "validation_auc", "confusion"),
+)
+UNMEASURED: dict[str, Any] = dict.fromkeys(("accuracy", "validation_accuracy", "loss"))
 _MOST_CONFUSED = 200
 
 
@@ -30,7 +36,7 @@ class Evaluator:
         # A model of its own, since it scores one round while the server works on the next.
         self.runtime = Runtime(config, server.task, splits.scoring, server.network.base)
         self.inputs = {
-            name: self.runtime.place(server.network.encode(part))[0]
+            name: self.runtime.place(server.network.encode(part))
             for name, part in self.sets.items()
             if part
         }
@@ -38,7 +44,7 @@ class Evaluator:
     def measure(self, model: Weights, is_last: bool) -> tuple[dict[str, Any], Vector]:
         """Return the published model's figures, and the bias that it adds to its logits."""
         if not self.inputs:
-            return dict.fromkeys(("accuracy", "validation_accuracy", "loss")), np.zeros(0)
+            return dict(UNMEASURED), np.zeros(0)
         trainer = self.runtime.trainer
         raw = {
             # A diverged model overflows. It is then wrong, which the figures should simply show.
@@ -86,10 +92,15 @@ class Evaluator:
 
 def auc(logits: Vector, labels: Indices) -> float | None:
     """As MedMNIST defines it: the mean over classes of one against the rest."""
-    from sklearn.metrics import roc_auc_score
-
     scores, present = softmax(logits.astype(np.float64)), np.unique(labels)
     if len(present) < 2:
         return None
     judged = [1] if logits.shape[1] == 2 else present
-    return float(np.mean([roc_auc_score(labels == label, scores[:, label]) for label in judged]))
+    return float(np.mean([_rank_sum(scores[:, label], labels == label) for label in judged]))
+
+
+def _rank_sum(scores: Vector, is_positive: NDArray[np.bool_]) -> float:
+    """Mann and Whitney's share of rightly ordered pairs. scikit-learn takes seconds to import."""
+    negatives, positives = np.sort(scores[~is_positive]), scores[is_positive]
+    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(below.mean() / 2 / len(negatives))

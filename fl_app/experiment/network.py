@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -19,7 +20,7 @@ from clients.data.examples import Examples, Images, Shape
 from clients.data.images import ImageSpec
 from clients.data.specs import Task
 from clients.models import zoo
-from clients.models.features import Features, Track, cached_features, untracked
+from clients.models.features import Features, cached_features
 from clients.models.tuning import adapt_inputs, freeze
 from clients.seeds import derive
 from clients.training.jobs import normalise
@@ -102,13 +103,17 @@ class Network:
             load_weights(module, starting_weights(self.section, self.task, module, cut.digest))
         return module, (cut.width,), set()
 
-    def encode(self, examples: Examples, track: Track = untracked) -> Examples:
+    def encode(self, examples: Examples) -> Examples:
         """Behind a cut, images become their features."""
-        if not ((cut := self.base.cut) and examples.are_images):
+        if not (self.base.cut and examples.are_images):
             return examples
+        return Examples(self.features_of([examples]), examples.labels)
+
+    def features_of(self, parts: Sequence[Examples]) -> Features:
+        cut = self.base.cut
+        assert cut
         file = self._cache(cut.digest).with_suffix(".sqlite") if self.uses_cache else None
-        features = cached_features(examples.images, cut.width, self._features, file, track)
-        return Examples(features, examples.labels)
+        return cached_features(parts, cut.width, self._features, file)
 
     @cached_property
     def _whole(self) -> tuple[nn.Module, set[str]]:

@@ -12,13 +12,14 @@ from clients.data.names import listed
 from clients.data.specs import InputSpec
 from clients.data.splits import TEST_SHARE, Splits
 from clients.tables.suspects import suspect_columns
-from fl_app.config.schema import Config, Data, Model
+from fl_app.config.schema import Config, Data, Model, Training
 from fl_app.experiment.data import Federation
 from fl_app.experiment.topology import Layout
 from fl_app.experiment.warm_start import notes_in
 
 _UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
 _UNDEFENDED |= {"fedavgm", "fedadam", "fedyogi", "fedadagrad"}
+_NOT_FOR_APPS = {"epochs", "steps", "batch_size", "optimizer", "momentum", "weight_decay"}
 _MOST_NAMES, _MOST_VARIANTS = 20, 4
 
 
@@ -129,7 +130,11 @@ def setting_remarks(config: Config) -> Iterator[str]:
         yield f"The attack never begins: attack.start is past the last round, {config.rounds}."
     if config.outliers and not (config.outliers.data or config.outliers.screen):
         yield "No outliers are added, since outliers.data names no source."
-    if config.training.steps and config.training.epochs > 1:
+    if config.client and "run_config" in config.client.options:
+        usual = Training().model_dump(include=_NOT_FOR_APPS)
+        if changed := [k for k in sorted(usual) if getattr(config.training, k) != usual[k]]:
+            yield f"These training settings do not reach the ClientApp: {listed(changed)}."
+    elif config.training.steps and config.training.epochs > 1:
         yield "training.epochs is ignored, since training.steps is set."
 
 
@@ -150,13 +155,15 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
         if not any(federation.shares):
             why = "since the ClientApp has its own. A larger data.validation puts them to use"
         yield f"{unused:,} training examples went to no client {why}."
+    if not any(federation.shares) and source.train.are_images and data.mean is None:
+        yield "The servers scale pixels to -2..2. Set data.mean and data.std to the app's own."
     if data.size and data.size > max(source.train.shape[1:]):
         yield f"The images are enlarged from {source.train.shape[2]}x{source.train.shape[1]}."
-    trained = source.train[np.concatenate(federation.rows)]
+    trained = splits.train[np.concatenate(federation.rows)]
     if trained.are_rows:
         yield from suspect_columns(trained)
     if trained and trained.are_images:
-        yield from contrast_remarks(trained.images)
+        yield from contrast_remarks(trained)
     parts = {"training": trained, "validation": splits.scoring, "test": splits.test}
     for split, part in parts.items():
         absent = np.setdiff1d(np.arange(len(source.classes)), part.labels)
@@ -176,7 +183,7 @@ def _repeats(federation: Federation) -> Iterator[str]:
 
 
 def _digests(examples: Examples) -> Iterator[int]:
-    return (hash(row.tobytes()) for row in examples.inputs)
+    return (hash(row.tobytes()) for piece in examples.pieces() for row in piece.inputs)
 
 
 def _span(values: Sequence[int]) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from clients.data.examples import Examples
 from clients.data.specs import Task
@@ -14,7 +14,7 @@ from clients.memory import is_out_of_memory
 from clients.models.zoo import WeightsError
 from clients.seeds import derive
 from clients.training.devices import choose_device
-from clients.training.jobs import Job, Recipe
+from clients.training.jobs import Job, Placed, Recipe
 from clients.training.trainer import Trainer
 from edge.messages import RoundRequest
 from fl_app.config.names import flower_app
@@ -28,7 +28,12 @@ from strategies.plugins import describe
 
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
-    threadpool_limits(count, user_api="blas")
+    _thread_pools().limit(limits=count, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 class Runtime:
@@ -56,10 +61,18 @@ class Runtime:
             frozen=frozen,
         )
 
-    def place(self, examples: Examples) -> tuple[torch.Tensor, torch.Tensor]:
+    @property
+    def stack_size(self) -> int:
+        """How many clients train as one."""
+        return 1 if self.config.client else self.trainer.path.stack_size
+
+    @cached_property
+    def encoded_scoring(self) -> Examples:
+        return self.network.encode(self.scoring)
+
+    def place(self, examples: Examples) -> Placed:
         """On the device, and as the trained part of the model takes them."""
-        encoded = self.network.encode(examples)
-        return self.trainer.place(encoded.inputs), self.trainer.place(encoded.labels)
+        return self.trainer.place(self.network.encode(examples))
 
     def parameters(self, model: Weights) -> Sequence[str]:
         return self.trainer.parameters if self.classes else likely_parameters(model)
@@ -78,7 +91,7 @@ class Runtime:
         batches = derive(self.config.seed, "validation batches", request.step)
 
         def train(weights: Weights) -> Weights:
-            job, recipe = Job(*self._resident, batches), self.recipe(replace(request, settings={}))
+            job, recipe = Job(self._resident, batches), self.recipe(replace(request, settings={}))
             [(_, trained)] = self.trainer.train(weights, [job], recipe)
             if isinstance(trained, Exception):
                 raise trained
@@ -86,15 +99,15 @@ class Runtime:
 
         return StrategyContext(
             labels=self.scoring.labels,
-            logits=lambda models: self.trainer.logits(models, self._resident[0]),
+            logits=lambda models: self.trainer.logits(models, self._resident),
             parameters=self.parameters(request.model),
             train=train,
             rng=rng,
         )
 
     @cached_property
-    def _resident(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.place(self.scoring)
+    def _resident(self) -> Placed:
+        return self.trainer.place(self.encoded_scoring)
 
 
 def tried_runtime(

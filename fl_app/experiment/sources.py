@@ -1,18 +1,20 @@
 """From the `data` section to a data set, read once for each command."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from clients.data import flower_datasets, medical, plugins
-from clients.data.examples import NO_EXAMPLES, DataError, DataSet
+from clients.data.examples import NO_EXAMPLES, DataSet, Examples
 from clients.data.folders import read_folder
+from clients.data.images import ImageSpec
 from clients.data.layouts import Layout
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 from clients.tables.files import is_table
 from clients.tables.reader import read_tables, table_files
 from fl_app.config.names import DATA_SETS, is_data_code
@@ -20,7 +22,8 @@ from fl_app.config.schema import Config, Data
 from fl_app.errors import blaming
 from strategies.plugins import describe
 
-_SETS_KEPT = 3
+_SETS_KEPT = 4
+_reading = threading.RLock()
 _recent: dict[str, DataSet] = {}
 
 
@@ -49,21 +52,23 @@ def read_outliers(config: Config) -> DataSet | None:
 
 def read_data(name: str, options: ReadOptions, own: Mapping[str, Any] | None = None) -> DataSet:
     """The last few are kept, since a sweep's runs mostly share theirs. `own` is a plug-in's."""
-    if (key := repr((name, options, own))) not in _recent:
-        while len(_recent) >= _SETS_KEPT:
+    key = repr((name, options, own))
+    return _remembered(key, lambda: _read(name, options, own or {}).with_parts(Examples.shared))
+
+
+def read_resized(data: Data, spec: ImageSpec) -> DataSet:
+    return _remembered(
+        repr((data.name, read_options(data), data.model_extra, spec)),
+        lambda: read_source(data).with_parts(spec.encode),
+    )
+
+
+def _remembered(key: str, make: Callable[[], DataSet]) -> DataSet:
+    with _reading:
+        _recent[key] = _recent.pop(key) if key in _recent else make()
+        while len(_recent) > _SETS_KEPT:
             del _recent[next(iter(_recent))]
-        _recent[key] = _read(name, options, own or {})
-    return _recent[key]
-
-
-@contextmanager
-def fresh_data() -> Iterator[None]:
-    """For one command, so that a notebook's next one sees files that have changed."""
-    _recent.clear()
-    try:
-        yield
-    finally:
-        _recent.clear()
+        return _recent[key]
 
 
 def natural_clients(data: Data) -> int:

@@ -1,5 +1,6 @@
 """The commands as Python functions. Flower runs in child processes, so they work in a notebook."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from clients.tables.files import stored_frame
 from fl_app.config.loading import Source
-from fl_app.errors import InputError
-from fl_app.interface import commands
-from fl_app.interface.progress import terminal
+from fl_app.errors import InputError, blaming
+from fl_app.interface.terminal import terminal
+from fl_app.launch.job import run_job
 from fl_app.report.page import write_report
 from fl_app.report.study import Run, Study, find_runs
 from fl_app.runs.folder import RunFolder
@@ -52,12 +54,13 @@ def run(
     quiet: bool = False,
 ) -> Run:
     """Run a preset, a YAML file, a dictionary or the defaults. `overrides` has dotted keys."""
-    path = Path(out) if out else None
-    return Run(commands.run(config, overrides or {}, path, ray_address, terminal(quiet=quiet)))
+    return Run(
+        *_launch("run", ray_address, quiet, source=config, overrides=overrides or {}, out=out)
+    )
 
 
 def resume(folder: Location, *, ray_address: str | None = None, quiet: bool = False) -> Run:
-    return Run(commands.resume(Path(folder), ray_address, terminal(quiet=quiet)))
+    return Run(*_launch("resume", ray_address, quiet, path=folder))
 
 
 def sweep(
@@ -68,10 +71,30 @@ def sweep(
     ray_address: str | None = None,
     quiet: bool = False,
 ) -> Results:
-    path = Path(out) if out else None
     return Results(
-        commands.sweep(config, overrides or {}, path, ray_address, terminal(quiet=quiet))
+        _launch("sweep", ray_address, quiet, source=config, overrides=overrides or {}, out=out)
     )
+
+
+def _launch(
+    command: str, ray_address: str | None, quiet: bool, **arguments: Any
+) -> list[RunFolder]:
+    with blaming():
+        plain = json.loads(json.dumps(arguments, default=_plain))
+    return list(map(RunFolder, run_job(command, plain, ray_address, terminal(quiet=quiet))))
+
+
+def _plain(value: Any) -> Any:
+    """What a config may hold in Python, and a file could not."""
+    if isinstance(value, pd.DataFrame):
+        value = stored_frame(value)
+    if isinstance(value, os.PathLike):
+        return str(Path(value).expanduser().absolute())
+    if isinstance(value, Mapping | range | set):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    if not hasattr(value, "tolist"):
+        raise InputError(f"a config cannot hold {value!r:.80}. Name code as file.py:name")
+    return value.tolist()
 
 
 def load(*folders: Location) -> Results:

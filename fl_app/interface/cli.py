@@ -3,21 +3,18 @@
 import logging
 import signal
 import sys
+import warnings
 from pathlib import Path
 from textwrap import fill
 from typing import Annotated
 
 import typer
 
-from clients.data import medical
-from fl_app.config.loading import presets
-from fl_app.config.names import ATTACKS, MODELS, PARTITIONS, data_set_names
-from fl_app.config.overrides import parse_assignments
 from fl_app.errors import InputError, RunError
-from fl_app.interface import commands
-from fl_app.interface.progress import terminal
-from fl_app.runs.files import csv_text
-from strategies.registry import STRATEGIES
+from fl_app.interface.terminal import terminal
+from fl_app.launch.job import run_job
+
+# Each command imports what it needs, so that --help and a run's launcher stay light.
 
 app = typer.Typer(
     help="Hierarchical federated learning on Flower that stays accurate when clients lie.",
@@ -48,13 +45,13 @@ def run(
     ray_address: RayAddress = None,
 ) -> None:
     """Simulate one federation, and write its report."""
-    commands.run(config, parse_assignments(assignments or []), out, ray_address, terminal())
+    _launch("run", config, assignments, out, ray_address)
 
 
 @app.command()
 def resume(folder: Path, ray_address: RayAddress = None) -> None:
     """Continue a run from its checkpoint."""
-    commands.resume(folder, ray_address, terminal())
+    run_job("resume", {"path": str(folder)}, ray_address, terminal())
 
 
 @app.command()
@@ -65,7 +62,18 @@ def sweep(
     ray_address: RayAddress = None,
 ) -> None:
     """Run a config's sweep: block. Called again, it does only what is missing."""
-    commands.sweep(config, parse_assignments(assignments or []), out, ray_address, terminal())
+    _launch("sweep", config, assignments, out, ray_address)
+
+
+def _launch(
+    command: str,
+    config: str | None,
+    assignments: list[str] | None,
+    out: Path | None,
+    ray: str | None,
+) -> None:
+    arguments = {"source": config, "overrides": assignments or [], "out": out and str(out)}
+    run_job(command, arguments, ray, terminal())
 
 
 @app.command()
@@ -80,11 +88,19 @@ def report(
 
 
 @app.command()
-def predict(folder: Path, files: list[Path]) -> None:
+def predict(
+    folder: Path,
+    files: list[Path],
+    encoding: Annotated[str | None, typer.Option(help="Of CSV files that are not UTF-8.")] = None,
+) -> None:
     """Classify images, or the rows of tables, with a run's model. Prints CSV."""
     from fl_app.interface.prediction import predict
+    from fl_app.runs.files import csv_text
 
-    table = predict(folder, files)
+    with warnings.catch_warnings(record=True) as remarks:
+        table = predict(folder, files, encoding=encoding)
+    for remark in remarks:
+        terminal(stderr=True).print(f"Note: {remark.message}")
     shown = table.loc[:, :"probability"].round(4)
     sys.stdout.write(csv_text([list(shown), *shown.itertuples(index=False)]))
 
@@ -92,6 +108,11 @@ def predict(folder: Path, files: list[Path]) -> None:
 @app.command("list")
 def list_names() -> None:
     """Show the presets, strategies, attacks, models, data sets and partitions."""
+    from clients.data import medical
+    from fl_app.config.loading import presets
+    from fl_app.config.names import ATTACKS, MODELS, PARTITIONS, data_set_names
+    from strategies.registry import STRATEGIES
+
     usable = [
         n for n in data_set_names() if n not in medical.catalogue() or not medical.obstacle(n)
     ]

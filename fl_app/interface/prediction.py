@@ -1,8 +1,11 @@
 """Applies a run's published model to images or to the rows of a table."""
 
+import math
 import os
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +13,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from clients.data.examples import DataError, Examples
+from clients.data.examples import Examples
 from clients.data.image_files import read_image
 from clients.data.images import ImageSpec
-from clients.data.names import folded, printable
+from clients.data.names import folded, listed, printable
 from clients.data.npz import as_table
 from clients.data.options import ReadOptions
 from clients.data.specs import Task, no_examples
+from clients.errors import DataError
 from clients.tables.cells import as_rows, filled_rows
 from clients.tables.files import is_table, named, read_frame
 from clients.tables.spec import TableSpec
@@ -33,11 +37,15 @@ Location = str | os.PathLike[str]
 
 
 def predict(
-    folder: Location, files: Location | Iterable[Location] | pd.DataFrame | NDArray[Any]
+    folder: Location,
+    files: Location | Iterable[Location] | pd.DataFrame | NDArray[Any],
+    *,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """For each image or row: its `class`, its `probability`, and `p(name)` for every class.
 
-    A run on a table or on arrays also takes a DataFrame or an array.
+    A run on a table or on arrays also takes a DataFrame or an array. It warns of inputs that are
+    missing, or unlike those of the run.
     """
     run = RunFolder.open(Path(folder))
     weights, notes = read_tensors(run.model_file)
@@ -47,7 +55,9 @@ def predict(
             f"{run.path} had no data of its own, so its inputs and classes are unknown"
         )
     with blaming():
-        origins, inputs = _read(files, task, read_options(run.config.data))
+        origins, inputs = _read(
+            files, task, replace(read_options(run.config.data), encoding=encoding)
+        )
     # A file that is whole needs nothing else: no download, and no earlier run.
     base = None if notes.get("base") else Base(weights)
     config = run.config.model_copy(update={"client": None})
@@ -57,7 +67,7 @@ def predict(
         weights, trainer.initial_weights
     ):
         raise InputError(f"{run.model_file} does not fit the model, whose code or base has changed")
-    placed, _ = runtime.place(Examples(inputs, np.zeros(len(inputs), np.int64)))
+    placed = runtime.place(Examples(inputs, np.zeros(len(inputs), np.int64)))
     chances = softmax(trainer.logits([weights], placed)[0] + np.array(notes["bias"]))
     best = {
         "class": [task.classes[label] for label in chances.argmax(axis=1)],
@@ -79,7 +89,13 @@ def _read(given: Any, task: Task, options: ReadOptions) -> tuple[pd.DataFrame, N
     if not paths:
         raise InputError("there is nothing to classify")
     if isinstance(spec, ImageSpec):
+        if folders := [path for path in paths if path.is_dir()]:
+            raise InputError(f"{folders[0]} is a folder. Name its files, as in {folders[0]}/*")
         images = np.stack([read_image(path, spec) for path in paths])
+        is_blank = np.ptp(images.reshape(len(images), -1), axis=1) < 2
+        if is_blank.any() and math.prod(spec.shape) > 3:
+            blank = listed(map(printable, compress(paths, is_blank)))
+            warnings.warn(f"These images are blank on the run's scale: {blank}.", stacklevel=3)
         return pd.DataFrame({"file": list(map(printable, paths))}), images
     origins, parts = [], []
     for path in paths:
@@ -112,4 +128,7 @@ def _encoded(rows: pd.DataFrame | NDArray[Any], task: Task, options: ReadOptions
         inputs = as_rows(frame[used] if len(used) == len(wanted) else frame[:0], options.decimal)
     else:
         inputs = as_table(rows) if isinstance(spec, TableSpec) else np.asarray(rows, np.float32)
-    return spec.encode(Examples(inputs, np.zeros(len(inputs), np.int64))).inputs
+    encoded = spec.encode(Examples(inputs, np.zeros(len(inputs), np.int64))).inputs
+    if isinstance(spec, TableSpec) and (remarks := list(spec.remarks(inputs, encoded))):
+        warnings.warn("\n".join(remarks), stacklevel=4)
+    return encoded

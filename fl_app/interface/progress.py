@@ -1,43 +1,39 @@
 """What the user sees while runs are under way."""
 
-import math
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from statistics import median
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.progress import track as rich_track
+from rich.progress import BarColumn, Progress, TextColumn, track
 
-from clients.models.features import Track
+from clients.progress import Display
 from fl_app.runs.folder import RunFolder
 
-_QUIET_SECONDS = 15
+_PATIENT_SECONDS, _QUIET_SECONDS = 1, 15
 
 
-def terminal(*, stderr: bool = False, quiet: bool = False) -> Console:
-    """Prints names and paths as they are, with no markup read into them."""
-    return Console(
-        stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
-    )
+def display_on(console: Console) -> Display:
+    """For work that proves slow: a bar on a terminal, and elsewhere a line every few seconds."""
 
-
-def tracker(console: Console) -> Track:
-    """A bar on a terminal. Elsewhere a line at the start, and one every few seconds."""
-
-    def track(items: Sequence[Any], description: str) -> Iterator[Any]:
-        if console.is_terminal:
-            yield from rich_track(items, description, console=console, transient=True)
-            return
-        shown = -math.inf
-        for done, item in enumerate(items):
-            if time.monotonic() > shown + _QUIET_SECONDS:
-                console.print(f"{description}: {done / len(items):.0%}")
-                shown = time.monotonic()
+    def display(items: Iterable[Any], total: int, description: str) -> Iterator[Any]:
+        remaining, due = iter(items), time.monotonic() + _PATIENT_SECONDS
+        has_spoken = False
+        for done, item in enumerate(remaining):
+            if time.monotonic() > due and console.is_terminal:
+                rest = chain([item], remaining)
+                yield from track(rest, description, total, done, console=console, transient=True)
+                return
+            if time.monotonic() > due:
+                console.print(f"{description}: {done / total:.0%}")
+                due, has_spoken = time.monotonic() + _QUIET_SECONDS, True
             yield item
+        if has_spoken:
+            console.print(f"{description}: done")
 
-    return track
+    return display
 
 
 class Watcher:
@@ -45,13 +41,19 @@ class Watcher:
 
     def __init__(self, console: Console, folders: list[RunFolder]) -> None:
         self.console, self.runs, self.done = console, len(folders), 0
-        self.shown = {folder.path: folder.completed_rounds() for folder in folders}
-        self.left = sum(folder.config.rounds for folder in folders) - sum(self.shown.values())
+        self.left = sum(folder.config.rounds - folder.completed_rounds() for folder in folders)
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         self.bar = Progress(
-            *columns, console=console, transient=True, disable=not console.is_terminal
+            *columns,
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            redirect_stdout=False,
+            redirect_stderr=False,
         )
-        self.task = self.bar.add_task("starting Flower", total=self.left)
+        self.task = self.bar.add_task("starting the workers", total=self.left)
+        self._times: list[float] = []
+        self._said, self._lock = time.monotonic(), threading.Lock()
 
     def __enter__(self) -> "Watcher":
         self.bar.start()
@@ -61,32 +63,33 @@ class Watcher:
         self.bar.live.stop()
 
     def say(self, text: str) -> None:
+        self._said = time.monotonic()
         self.console.print(text)
 
-    def look(self, folder: RunFolder) -> None:
-        if folder.completed_rounds() == self.shown[folder.path]:
-            return
-        rounds = folder.rounds()
-        pace = median(record["seconds"] for record in rounds[-9:])
-        for record in rounds[self.shown[folder.path] :]:
+    def show_round(self, folder: RunFolder, record: dict[str, Any]) -> None:
+        with self._lock:
             self.left -= 1
-            line = f"{round_line(record, folder.config.rounds)}  {_clock(self.left * pace)} left"
-            if self.runs > 1:
-                line = f"run {self.done + 1}/{self.runs}  {line}"
-            elif not self.console.is_terminal:
-                self.say(line)
-            if "note" in record and self.runs == 1:
-                self.say(f"Round {record['round']}: {record['note']}")
-            self.bar.update(self.task, advance=1, description=line)
-        self.shown[folder.path] = len(rounds)
+            times = self._times = [*self._times[-50:], time.monotonic()]
+        line = round_line(record, folder.config.rounds)
+        if len(times) > 1:  # the first round pays for the start, and says nothing of the pace
+            line += f"  {_clock(self.left * (times[-1] - times[0]) / (len(times) - 1))} left"
+        if self.runs > 1:
+            line = f"{self.done}/{self.runs} runs done  {line}"
+        is_due = self.runs == 1 or time.monotonic() > self._said + _QUIET_SECONDS
+        if is_due and not self.console.is_terminal:
+            self.say(line)
+        if "note" in record and self.runs == 1:
+            self.say(f"Round {record['round']}: {record['note']}")
+        self.bar.update(self.task, advance=1, description=line)
 
     def finished(self, folder: RunFolder, error: str | None) -> None:
-        self.done += 1
-        if self.runs > 1:
-            result = f"failed: {error}" if error else _standing(folder.summary())
-            self.say(f"run {self.done}/{self.runs}  {folder.path.name}  {result}")
-            for warning in [] if error else folder.summary()["warnings"]:
-                self.say(f"  Warning: {warning}")
+        with self._lock:
+            self.done += 1
+            if self.runs > 1:
+                result = f"failed: {error}" if error else _standing(folder.summary())
+                self.say(f"run {self.done}/{self.runs}  {folder.path.name}  {result}")
+                for warning in [] if error else folder.summary()["warnings"]:
+                    self.say(f"  Warning: {warning}")
 
 
 def round_line(record: dict[str, Any], rounds: int) -> str:

@@ -1,77 +1,109 @@
-"""Runs a queue of runs on a private Flower engine, and restarts that when a worker dies."""
+"""Flower's simulation engine on Ray, inside this process."""
 
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
+import socket
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import chdir
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from fl_app.interface.progress import Watcher
-from fl_app.launch import flower
-from fl_app.launch.cluster import Cluster
-from fl_app.launch.resources import Needs, federation_config
-from fl_app.runs.files import read_json, write_json
-from fl_app.runs.folder import RunFolder
-from fl_app.runs.summary import conclude
-from fl_app.simulation.dispatch import WorkerLostError
+from flwr.serverapp import Grid, ServerApp
 
-MAX_RESTARTS = 3
+from fl_app.errors import InputError, RunError
+from fl_app.launch.resources import Needs, actor_resources, cores
+from fl_app.simulation import client_app
+from fl_app.simulation.dispatch import GridWorkers
+from strategies import flower_private
 
-
-def launch(
-    folders: Sequence[RunFolder], needs: Sequence[Needs], cluster: Cluster | None, watcher: Watcher
-) -> dict[Path, str]:
-    """Bring each run to its end, and return the errors of those that failed."""
-    resources = federation_config(needs, own_cluster=not cluster)
-    queue, errors, restarts = deque(folders), {}, Counter[Path]()
-
-    def finish(error: str | None) -> None:
-        folder = queue.popleft()
-        if error:
-            errors[folder.path] = error
-            conclude(folder, "failed", error)
-        watcher.finished(folder, error)
-
-    while queue:
-        try:
-            _run_engine(list(queue), resources, cluster, watcher.look, finish)
-        except WorkerLostError as lost:
-            restarts[queue[0].path] += 1
-            if restarts[queue[0].path] > MAX_RESTARTS:
-                finish(f"a worker died after each of {MAX_RESTARTS} restarts: {lost}")
-            else:
-                watcher.say("A worker died. Restarting from the checkpoint.")
-        except KeyboardInterrupt:
-            if queue and queue[0].summary()["status"] != "completed":
-                conclude(queue[0], "interrupted")
-            raise
-    return errors
+_WARM_WORKERS = 2
 
 
-def _run_engine(
-    queue: Sequence[RunFolder],
-    resources: str,
-    cluster: Cluster | None,
-    look: Callable[[RunFolder], None],
-    finish: Callable[[str | None], None],
-) -> None:
-    queue[0].write_summary(queue[0].summary() | {"status": "running"})
-    with flower.private_home() as home:
-        env = flower.environment(home) | (cluster.environment if cluster else {})
-        write_json(home / "queue.json", [str(folder.path) for folder in queue])
-        app = flower.write_app(
-            home,
-            "fl_app.simulation.server_app:app",
-            "fl_app.simulation.client_app:app",
-            {"queue": str(home / "queue.json")},
+@dataclass(frozen=True)
+class Cluster:
+    """A Ray that somebody else started. The node that launches a run may have no GPU itself."""
+
+    cpus: int
+    gpus: int
+
+
+class Engine:
+    def __init__(self, home: Path, address: str | None = None) -> None:
+        self.home, self.address, self._ended = home, address, threading.Event()
+        self._running: Future[None] | None = None
+        if address:
+            _refuse_if_silent(address)
+
+    def start(self) -> Cluster | None:
+        """From the main thread only: Ray's processes end with the thread that started them."""
+        with chdir(self.home), ThreadPoolExecutor(1) as pool:  # or actors would import from here
+            pool.submit(import_module, "torch")
+            return self._start_ray()
+
+    def workers(self, needs: Needs) -> GridWorkers:
+        """Start the actors, and return the way to them."""
+        import ray
+
+        if not ray.is_initialized():
+            self.start()
+        resources = actor_resources(needs, None if self.address else self._own_cpus())
+        grid, server = Future[Grid](), ServerApp()
+        self._ended = ended = threading.Event()
+
+        @server.main()
+        def lend_grid(lent: Grid, context: Any) -> None:
+            grid.set_result(lent)
+            ended.wait()
+
+        count = flower_private.pool_size(resources)
+        pool = ThreadPoolExecutor(1)
+        self._running = running = pool.submit(
+            flower_private.run_engine, server, client_app.app, resources
         )
-        with flower.simulation(app, resources, home, env) as is_running:
-            for position, folder in enumerate(queue):
-                file = home / f"outcome-{position}.json"
-                while is_running() and not file.exists():
-                    look(folder)
-                    time.sleep(0.25)
-                look(folder)
-                outcome = read_json(file) if file.exists() else {"lost": flower.log_tail(home)}
-                if "lost" in outcome:
-                    raise WorkerLostError(outcome["lost"])
-                finish(outcome["error"])
+        return GridWorkers(grid.result(timeout=120), count, bool(self.address), running.done)
+
+    def stop(self) -> None:
+        """Flower keeps a dead actor in its pool, so only a new engine can carry on after one."""
+        self._ended.set()
+        if self._running:
+            self._running.exception()
+
+    def _own_cpus(self) -> int:
+        """Ray warms up a worker for each. They are only a measure of shares, and limit nothing."""
+        return 1 if self.address else min(cores(), _WARM_WORKERS)
+
+    def _start_ray(self) -> Cluster | None:
+        flower_private.import_engine()
+        import ray
+
+        quiet: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
+        try:
+            if not self.address:
+                _skip_idle_services()
+                preload = {"preload_python_modules": ["fl_app.simulation.worker"]}
+                ray.init("local", num_cpus=self._own_cpus(), _system_config=preload, **quiet)
+                return None
+            ray.init(self.address, **quiet)
+        except Exception as error:
+            if self.address:
+                raise InputError(f"--ray-address: cannot join {self.address} ({error})") from error
+            raise RunError(f"Ray did not start ({error})") from error
+        found = ray.cluster_resources()
+        return Cluster(int(found.get("CPU", 0)), int(found.get("GPU", 0)))
+
+
+def _skip_idle_services() -> None:
+    """Ray has no switch for these three processes, which cost seconds and serve no one here."""
+    from ray._private.node import Node
+
+    for service in ("start_monitor", "start_api_server", "start_log_monitor"):
+        setattr(Node, service, lambda *arguments, **keywords: None)
+
+
+def _refuse_if_silent(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(f"--ray-address: no Ray head answers at {address} ({error})") from error

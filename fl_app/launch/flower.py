@@ -6,7 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -115,21 +115,6 @@ def guarded(
         yield process
     finally:
         process.communicate()
-
-
-@contextmanager
-def simulation(
-    app: Path, resources: str, home: Path, env: Mapping[str, str]
-) -> Iterator[Callable[[], bool]]:
-    """Run an app on a SuperLink of its own. Yields a way to ask whether it still runs."""
-    port = free_port()
-    write_connection(home, port, insecure=True)
-    superlink = ["flower-superlink", "--insecure", "--simulation", f"--port={port}"]
-    run = ["flwr", "run", str(app), "--stream", "--federation-config", resources]
-    with guarded(superlink, home, env, removes_home=True) as link:
-        wait_for_port(port, link, home)
-        with guarded(run, home, env) as stream:
-            yield lambda: link.poll() is None and stream.poll() is None
 
 
 def free_port() -> int:

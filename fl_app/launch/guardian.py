@@ -22,7 +22,7 @@ def main(scratch: str, *command: str) -> int:
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     released = False
     while child.poll() is None and not released:
-        released = bool(select.select([sys.stdin], [], [], 0.2)[0])
+        released = bool(select.select([sys.stdin], [], [], 0.1)[0])
     status = child.poll()
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:

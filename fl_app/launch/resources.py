@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import joblib
 
@@ -18,56 +19,70 @@ _RAY_STEPS = 10_000
 class Needs:
     workers: int
     threads: int
-    tasks: int
+    affordable: int
+    """The most workers that fit in memory."""
     gpus: int = 0
     """Those that the workers share."""
 
 
+@cache
 def cores() -> int:
     return joblib.cpu_count()
 
 
-def parallel_tasks(config: Config) -> int:
-    """Messages that can be worked on at once: edges, or a flat federation's batches of clients."""
+def stack_count(config: Config, stack_size: int) -> int:
+    """The pieces of a round's training that can be worked on at once."""
     topology = config.topology
-    sampled = sample_size(topology.clients, topology.participation)
-    return topology.edges or min(sampled, max(cores(), sampled // 50))
+    groups = topology.edges or 1
+    sampled = sample_size(math.ceil(topology.clients / groups), topology.participation)
+    return min(topology.clients, groups * math.ceil(sampled / stack_size))
+
+
+def simulation_threads(config: Config, stack_size: int) -> int:
+    """Never from the worker count, since it changes the last bits of the weights."""
+    if config.threads != "auto":
+        return config.threads
+    # The steps of a model that is small enough to stack are too short to share among threads.
+    return 1 if stack_size > 1 else max(1, cores() // stack_count(config, stack_size))
 
 
 def thread_count(config: Config) -> int:
-    """From the config and the machine alone, since it changes the last bits of the weights."""
-    return max(1, cores() // parallel_tasks(config)) if config.threads == "auto" else config.threads
+    """A simulation has settled `threads` by now. A deployed site has its machine to itself."""
+    return cores() if config.threads == "auto" else config.threads
 
 
-def worker_count(tasks: int, slots: int, affordable: int) -> int:
+def worker_count(edges: int, stacks: int, slots: int, affordable: int) -> int:
     """The fewest workers whose last wave still fills every core: 3 for 5 edges on 2 cores."""
-    for workers in range(slots, min(_MOST_WORKERS_A_CORE * slots, affordable, tasks) + 1):
-        if not 0 < tasks % workers < slots:
-            return workers
-    return max(1, min(tasks, slots, 2 * affordable))
+    if slots < edges:
+        for workers in range(slots, min(_MOST_WORKERS_A_CORE * slots, affordable, edges) + 1):
+            if not 0 < edges % workers < slots:
+                return workers
+    return max(1, min(stacks, slots, affordable))
 
 
-def gpu_share(workers_a_gpu: int) -> float:
-    """Just under the exact share, which Flower's float32 may round up, losing a worker."""
-    return 1.0 if workers_a_gpu == 1 else (math.ceil(_RAY_STEPS / workers_a_gpu) - 1) / _RAY_STEPS
+def pooled(needs: Sequence[Needs], is_fixed: bool) -> Needs:
+    """For an engine that runs all of these. Several runs at once can fill any number of cores."""
+    threads = min(need.threads for need in needs)
+    affordable = min(need.affordable for need in needs)
+    workers = max(need.workers for need in needs)
+    gpus = max(need.gpus for need in needs)
+    if len(needs) > 1 and not (is_fixed or gpus):
+        workers = min(sum(need.workers for need in needs), max(1, cores() // threads))
+    workers = workers if is_fixed else max(1, min(workers, affordable))
+    return Needs(workers=workers, threads=threads, affordable=affordable, gpus=gpus)
 
 
-def federation_config(needs: Sequence[Needs], own_cluster: bool) -> str:
-    """Flower's settings for an engine that can run all of these."""
-    # On GPUs the hungriest run decides, since too many workers there run out of memory.
-    on_gpus = [need for need in needs if need.gpus]
-    tight = [need for need in on_gpus if need.workers < need.tasks]
-    chosen = min(tight, key=_workers) if tight else max(on_gpus or needs, key=_workers)
-    settings: dict[str, float] = {
-        "num-supernodes": min(256, max(need.tasks for need in needs)),
-        "client-resources-num-cpus": chosen.threads,
-    }
-    if own_cluster:
-        settings["init-args-num-cpus"] = chosen.workers * chosen.threads
-    if chosen.gpus:
-        settings["client-resources-num-gpus"] = gpu_share(math.ceil(chosen.workers / chosen.gpus))
-    return " ".join(f"{key}={value}" for key, value in settings.items())
+def share_of_one(workers: int) -> float:
+    """Just under the exact share, which rounding could otherwise make too large for the last."""
+    return 1.0 if workers == 1 else (math.ceil(_RAY_STEPS / workers) - 1) / _RAY_STEPS
 
 
-def _workers(need: Needs) -> int:
-    return need.workers
+def actor_resources(needs: Needs, cpus: int | None) -> dict[str, float]:
+    """Flower starts as many actors as these fit. `cpus` are those of a Ray that is ours alone."""
+    resources: dict[str, float] = {"num_cpus": needs.threads, "num_gpus": 0.0}
+    if cpus:
+        share = math.floor(_RAY_STEPS * cpus / (needs.workers + 0.01)) / _RAY_STEPS
+        resources["num_cpus"] = share if share < 1 else cpus // needs.workers
+    if needs.gpus:
+        resources["num_gpus"] = share_of_one(math.ceil(needs.workers / needs.gpus))
+    return resources

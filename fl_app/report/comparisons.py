@@ -37,7 +37,7 @@ def _curves(study: Study, key: str, label: str, scale: float) -> Figure:
                 run.rounds.set_index("round").reindex(columns=[key]) for run in cell.runs.values()
             ]
             seeds, tint = (
-                scale * pd.concat(curves, axis=1).astype(float),
+                scale * pd.concat(curves, axis=1).astype(float).dropna(how="all"),
                 colour(study.methods.index(cell.method)),
             )
             marker = "o" if len(seeds) < 3 else None
@@ -112,11 +112,14 @@ def clients_kept(study: Study) -> Iterator[Exhibit]:
 
 
 def recall_by_class(study: Study) -> Iterator[Exhibit]:
-    if not (classes := study.headline.first.manifest["classes"]):
+    if "recall" not in study.headline.first.rounds:
         return
+    classes = study.headline.first.manifest["classes"]
     cells = study.cells if len(study.cells) <= 12 else study.under(study.headline.condition)
     cells = [cell for cell in cells if cell.first.manifest["classes"] == classes]
-    recalls = [[run.rounds["recall"].iloc[-1] for run in cell.runs.values()] for cell in cells]
+    recalls = [
+        [run.rounds["recall"].dropna().iloc[-1] for run in cell.runs.values()] for cell in cells
+    ]
     values = 100 * np.array([np.array(seeds, dtype=float).mean(axis=0) for seeds in recalls])
     many = len({cell.condition for cell in cells}) > 1
     names = [f"{cell.method}, {cell.condition}" if many else cell.method for cell in cells]

@@ -12,7 +12,16 @@ from fl_app.config.schema import Attack, Config
 
 Flat = dict[str, Any]
 
-_IGNORED = ("seed", "workers", "threads", "device", "tensorboard", "paper_accuracy", "data.dir")
+_IGNORED = (
+    "seed",
+    "workers",
+    "threads",
+    "device",
+    "tensorboard",
+    "paper_accuracy",
+    "data.dir",
+    "evaluate_every",
+)
 _METHOD = ("edge", "server", "model", "client", "training", "calibrate", "outliers.screen")
 _COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition", "training.schedule")
 _ATTACK_DEFAULTS = {

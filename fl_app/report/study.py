@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from fl_app.errors import InputError
 from fl_app.report.labels import compared_settings, label
@@ -88,7 +87,9 @@ class Cell:
         gaps = (self.values("accuracy_last5") - other.values("accuracy_last5")).dropna()
         if other is self or gaps.empty:
             return None
-        margin = stats.t.ppf(0.975, len(gaps) - 1) * gaps.sem() if len(gaps) > 1 else None
+        from scipy.special import stdtrit  # the quantiles of t, with a quicker import than stats
+
+        margin = stdtrit(len(gaps) - 1, 0.975) * gaps.sem() if len(gaps) > 1 else None
         return Difference(float(gaps.mean()), margin, len(gaps))
 
 

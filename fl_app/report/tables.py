@@ -47,6 +47,8 @@ def sentence(study: Study) -> str:
         ending = f"ended with {figures}, as its clients report" if figures else "has no test set"
         return f"With {cell.condition}, {cell.method} {ending}."
     baseline, reached = study.baseline(cell), f"{cell.mean():.1%} test accuracy"
+    if (last := min(5, int(cell.values("rounds").min()))) > 1:
+        reached += f" (the mean of the last {last} rounds)"
     opening = f"With {cell.condition}, {cell.method} reached {reached}"
     if (difference := cell.minus(baseline)) is None:
         return f"{opening}; the largest class alone gives {cell.mean('majority_accuracy'):.1%}."

@@ -21,6 +21,10 @@ def has_changed(record: Record) -> bool:
     return record["updated"] and record.get("change", 1.0) > _ROUNDING
 
 
+def last_measured(rounds: Sequence[Record]) -> Record:
+    return next((r for r in reversed(rounds) if r["accuracy"] is not None), rounds[-1])
+
+
 def patience(config: Config) -> int:
     """The rounds without a first change after which a run gives up: five turns for each client."""
     topology, attack = config.topology, config.attack
@@ -43,7 +47,7 @@ def diagnose(
     changed = list(map(has_changed, rounds))
     if not any(changed):
         return [never_changed(config, rounds, reasons)] if rounds else []
-    found, last = [], rounds[-1]
+    found, last = [], last_measured(rounds)
     if changed.count(False) > max(1, len(rounds) / 4) or not any(changed[-3:]):
         is_dropping = reasons and not all(record["updated"] for record in rounds)
         why = _why_dropped(config, reasons) if is_dropping else "Raise training.lr or its schedule."
@@ -51,11 +55,11 @@ def diagnose(
             f"The run stalled: the model stayed as it was in {changed.count(False)} of "
             f"{len(rounds)} rounds. {why}"
         )
-    majority = summary["majority_accuracy"]
+    majority = None if last["accuracy"] is None else summary["majority_accuracy"]
     is_useless = majority is not None and last["accuracy"] <= majority + 0.02 * (1 - majority)
     # A model that blew up may end with dead units and an ordinary loss.
     watched = "loss" if last["loss"] is not None else "train_loss"
-    losses = [record.get(watched) or 0 for record in (rounds if is_useless else rounds[-1:])]
+    losses = [record.get(watched) or 0 for record in (rounds if is_useless else [last])]
     guessing = math.log(len(last["recall"])) if "recall" in last else rounds[0].get(watched)
     if max(losses) > _DIVERGED * max(1.0, guessing or 0):
         found.append(

@@ -22,7 +22,15 @@ from strategies.plugins import OUR_PACKAGES, PluginError, file_of, source_of
 _ROOT = Path(__file__).parents[2]
 _LIBRARIES = {*OUR_PACKAGES, "hedgerow", "flwr", "flwr_datasets", "torch", "torchvision", "timm"}
 """Upgrading these must not lock anybody out of a run."""
-_FREE = ("workers", "threads", "device", "tensorboard", "paper_accuracy", "data.dir")
+_FREE = (
+    "workers",
+    "threads",
+    "device",
+    "tensorboard",
+    "paper_accuracy",
+    "evaluate_every",
+    "data.dir",
+)
 
 
 def settings_of(config: Config) -> dict[str, Any]:
@@ -62,7 +70,7 @@ def run_name(config: Config) -> str:
             _own_source(),
             data_of(config),
             list(names),
-            repr(source.train.inputs.dtype),
+            repr(source.train.stored.dtype),
         ]
     )
     strategy = re.sub(r"[^\w-]", "-", (config.edge or config.server).name.rpartition(":")[2])

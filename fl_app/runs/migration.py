@@ -43,8 +43,7 @@ def first_checksum(source: DataSet, shape: tuple[int, ...]) -> int:
     """Format 1 took it after resizing."""
     checksum = 0
     for part in source.parts:
-        for start in range(0, len(part), 1024):
-            images = fit(part.images[start : start + 1024], shape)
-            checksum = zlib.crc32(np.ascontiguousarray(images).data, checksum)
+        for piece in part.pieces():
+            checksum = zlib.crc32(np.ascontiguousarray(fit(piece.images, shape)).data, checksum)
         checksum = zlib.crc32(np.ascontiguousarray(part.labels).data, checksum)
     return checksum

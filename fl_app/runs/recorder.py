@@ -1,15 +1,17 @@
 """Turns each finished round into the run's records, its published model and its checkpoint."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from edge.round import RoundResult
-from fl_app.experiment.evaluation import Evaluator
+from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
 from fl_app.experiment.network import Network
 from fl_app.experiment.topology import Layout
 from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
 from fl_app.runs.summary import note_progress
+from strategies.arrays import Vector
 from strategies.base import Verdict
 
 _REASON_LIMIT = 400
@@ -30,6 +32,7 @@ class Recorder:
     layout: Layout
     network: Network
     knows_attackers: bool = True
+    on_round: Callable[[dict[str, Any]], None] | None = None
 
     def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
@@ -71,42 +74,38 @@ class Recorder:
         facts: dict[str, Any],
         metrics: dict[str, float],
         decisions: list[Decision],
-    ) -> dict[str, Any]:
-        config, number = self.folder.config, checkpoint.round
-        figures, bias = self.evaluator.measure(checkpoint.model, is_last=number == config.rounds)
-        record = {"round": number} | figures | facts
-        ours = {
-            *record,
-            "note",
-            "auc",
-            "validation_auc",
-            "confusion",
-        }  # which no client may overwrite
-        record |= {"train_loss": None} | {
-            "client_" * (k in ours) + k: v for k, v in metrics.items()
-        }
-        model, task, network = checkpoint.model, self.network.task, self.network
-        parameters = sum(model[name].size for name in self.evaluator.runtime.parameters(model))
-        # The frozen arrays are written once, and only if they cannot be fetched again.
-        is_whole = not network.digest or (number == config.rounds and not network.is_published)
-        if network.digest and is_whole:
-            model = network.frozen_arrays() | model
-        notes = {
-            "round": number,
-            "classes": list(task.classes),
-            "shape": task.spec.shape,
-            "inputs": task.spec.model_dump(),
-            "bias": bias.tolist(),
-            "parameters": parameters,
-            "base": "" if is_whole else network.digest,
-        }
-        # The model goes first: a crash in between repeats the round, which gives the same model.
-        write_tensors(self.folder.model_file, model, notes)
+    ) -> None:
+        config, number, figures = self.folder.config, checkpoint.round, UNMEASURED
+        if number == config.rounds or number % config.evaluate_every == 0:
+            figures, bias = self.evaluator.measure(checkpoint.model, number == config.rounds)
+            # The model goes first: a crash in between repeats the round, which gives the same.
+            self._publish(checkpoint, bias)
+        record = {"round": number} | figures | facts | {"train_loss": None}
+        ours = {*record, *FIGURES, "note"} - {"train_loss"}  # which no client may overwrite
+        record |= {"client_" * (name in ours) + name: value for name, value in metrics.items()}
         self.folder.commit(checkpoint, record, [self._row(number, row) for row in decisions])
         note_progress(self.folder, record)
         if config.tensorboard:
             self._log_to_tensorboard(record)
-        return record
+        if self.on_round:
+            self.on_round(record)
+
+    def _publish(self, checkpoint: Checkpoint, bias: Vector) -> None:
+        model, network, task = checkpoint.model, self.network, self.network.task
+        is_last = checkpoint.round == self.folder.config.rounds
+        # The frozen arrays are written once, and only if they cannot be fetched again.
+        adds_base = bool(network.digest) and is_last and not network.is_published
+        notes = {
+            "round": checkpoint.round,
+            "classes": list(task.classes),
+            "shape": task.spec.shape,
+            "inputs": task.spec.model_dump(),
+            "bias": bias.tolist(),
+            "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
+            "base": "" if adds_base else network.digest,
+        }
+        arrays = network.frozen_arrays() | model if adds_base else model
+        write_tensors(self.folder.model_file, arrays, notes)
 
     def _row(self, number: int, row: Decision) -> list[Any]:
         verdict, layout = row.verdict, self.layout

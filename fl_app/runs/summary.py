@@ -14,7 +14,7 @@ import numpy as np
 from edge.round import ABSTAINED, NO_REPLY
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
-from fl_app.runs.diagnosis import diagnose
+from fl_app.runs.diagnosis import diagnose, last_measured
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import RunFolder, read_tensors
 from strategies.arrays import digest
@@ -49,9 +49,11 @@ def current_summary(folder: RunFolder) -> dict[str, Any]:
 
 def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[str, Any]:
     rounds, decisions = folder.rounds(), _decisions(folder)
-    last = rounds[-1] if rounds else {}
+    last = last_measured(rounds) if rounds else {}
     facts = read_json(folder.federation_file) if folder.federation_file.exists() else {}
-    model, notes = read_tensors(folder.model_file) if rounds else ({}, {})
+    model, notes = (
+        read_tensors(folder.model_file) if rounds and folder.model_file.exists() else ({}, {})
+    )
     second_half = [record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]]
     changes = np.diff([accuracy for accuracy in second_half if accuracy is not None])
     summary: dict[str, Any] = {

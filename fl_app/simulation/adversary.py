@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -23,8 +22,18 @@ from strategies.plugins import describe
 
 
 def poisoned_share(runtime: Runtime, share: Examples, client: int) -> Examples:
-    attack, copy = build_attack(runtime.config, runtime.task.spec), deepcopy(share)
-    return attack.poison(copy, runtime.classes, derive(runtime.config.seed, "poison", client))
+    attack, rng = (
+        build_attack(runtime.config, runtime.task.spec),
+        derive(runtime.config.seed, "poison", client),
+    )
+    if not attack.overrides("poison"):
+        return share
+    poisoned = attack.poison(
+        Examples(share.inputs.copy(), share.labels.copy()), runtime.classes, rng
+    )
+    if np.array_equal(poisoned.inputs, share.inputs):  # which then stay shared
+        return Examples(share.stored, poisoned.labels, share.rows)
+    return poisoned
 
 
 class Adversary:

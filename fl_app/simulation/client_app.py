@@ -20,12 +20,14 @@ _process = uuid4().hex
 
 
 def handle(task: Envelope) -> Envelope:
-    from fl_app.simulation.worker import Worker, WorkerSetup
+    from fl_app.simulation.setup import WorkerSetup
+    from fl_app.simulation.worker import Worker
 
     if task.run not in _workers:
         if not task.setup:
             return Envelope(needs_setup=_process)
-        _workers.clear()
+        for run in [run for run in _workers if run not in task.live_runs]:
+            del _workers[run]
         _workers[task.run] = Worker(decode(WorkerSetup, task.setup))
     return _workers[task.run].work(task)
 

@@ -1,10 +1,11 @@
 """Carries tasks to Ray's actors through Flower, on however many SuperNodes there are."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import cycle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
@@ -12,51 +13,44 @@ from flwr.serverapp import Grid
 from edge.messages import Envelope
 from edge.transport.codec import decode, encode, unwrapped, wrapped
 from fl_app.errors import RunError
+from strategies.flower_private import wait_for_replies, wake_engine
 
-_POLL_SECONDS = 0.004
 _START_SECONDS = 120
 _TASK_LIFETIME_SECONDS = 30 * 86_400
+_turns = count()
+_live: WeakValueDictionary[str, "Dispatcher"] = WeakValueDictionary()
 
 
 class WorkerLostError(RuntimeError):
-    """Flower keeps a dead actor in its pool, so only a new engine can carry on."""
+    """An actor, or the engine under them, has died."""
 
 
-class Dispatcher:
-    def __init__(self, grid: Grid, setup: object) -> None:
-        self.grid, self.setup, self.run = grid, setup, uuid4().hex
+@dataclass
+class GridWorkers:
+    grid: Grid
+    count: int
+    is_cluster: bool = False
+    has_stopped: Callable[[], bool] = lambda: False
 
-    def __call__(self, tasks: Sequence[Envelope]) -> list[Envelope]:
-        """Return a result for each task. A worker new to the run first asks for its setup."""
-        results: dict[int, Envelope] = {}
-        newcomers: set[str] = set()
-        while open_tasks := [n for n in range(len(tasks)) if n not in results]:
-            setup = encode(self.setup) if newcomers else b""
-            outgoing = [
-                replace(tasks[n], run=self.run, setup=setup if rank < len(newcomers) else b"")
-                for rank, n in enumerate(open_tasks)
-            ]
-            newcomers = set()
-            for n, result in zip(open_tasks, self._exchange(outgoing), strict=True):
-                if result.error:
-                    raise RunError(result.error)
-                if result.needs_setup:
-                    newcomers.add(result.needs_setup)
-                else:
-                    results[n] = result
-        return [results[n] for n in range(len(tasks))]
+    def set_up(self, setup: object) -> "Dispatcher":
+        dispatcher = Dispatcher(self, encode(setup), uuid4().hex)
+        _live[dispatcher.run] = dispatcher
+        return dispatcher
 
-    def _exchange(self, tasks: Sequence[Envelope]) -> list[Envelope]:
-        messages = [
-            Message(wrapped(encode(task)), node, MessageType.TRAIN, ttl=_TASK_LIFETIME_SECONDS)
-            for task, node in zip(tasks, cycle(self._nodes()))
-        ]
-        ids = list(self.grid.push_messages(messages))
+    def exchange(self, tasks: Sequence[Envelope]) -> list[Envelope]:
+        nodes, ids = self._nodes(), list[str]()
+        for task in tasks:  # one by one, so that a worker can begin while the next is encoded
+            node = nodes[next(_turns) % len(nodes)]
+            message = Message(
+                wrapped(encode(task)), node, MessageType.TRAIN, ttl=_TASK_LIFETIME_SECONDS
+            )
+            ids += self.grid.push_messages([message])
+            wake_engine()
         results: dict[str, Envelope] = {}
-        # Flower's own send_and_receive would sleep a tenth of a second between looks.
         while waiting := [key for key in ids if key not in results]:
-            time.sleep(_POLL_SECONDS * (1 + len(waiting) // 10))
-            for reply in self.grid.pull_messages(waiting):
+            if self.has_stopped():
+                raise WorkerLostError("Flower's engine has stopped")
+            for reply in wait_for_replies(self.grid, waiting):
                 if reply.has_error():
                     raise WorkerLostError(reply.error.reason)
                 result = decode(Envelope, unwrapped(reply.content))
@@ -68,5 +62,29 @@ class Dispatcher:
         while not (nodes := list(self.grid.get_node_ids())):
             if time.monotonic() > deadline:
                 raise RunError("Flower's simulation engine started no SuperNode")
-            time.sleep(0.05)
+            time.sleep(0.01)
         return nodes
+
+
+class Dispatcher:
+    def __init__(self, workers: GridWorkers, setup: bytes, run: str) -> None:
+        self.workers, self.setup, self.run = workers, setup, run
+        self._is_new = True
+
+    def __call__(self, tasks: Sequence[Envelope]) -> list[Envelope]:
+        """Return a result for each task. A worker new to the run asks for its setup."""
+        results: dict[int, Envelope] = {}
+        newcomers, self._is_new = self.workers.count * self._is_new, False
+        while open_tasks := [n for n in range(len(tasks)) if n not in results]:
+            outgoing = [
+                replace(tasks[n], run=self.run, setup=self.setup, live_runs=list(_live))
+                if rank < newcomers
+                else replace(tasks[n], run=self.run)
+                for rank, n in enumerate(open_tasks)
+            ]
+            answers = dict(zip(open_tasks, self.workers.exchange(outgoing), strict=True))
+            if error := next((answer.error for answer in answers.values() if answer.error), None):
+                raise RunError(error)
+            newcomers = len({answer.needs_setup for answer in answers.values()} - {""})
+            results |= {n: answer for n, answer in answers.items() if not answer.needs_setup}
+        return [results[n] for n in range(len(tasks))]

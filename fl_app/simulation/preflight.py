@@ -7,7 +7,8 @@ from itertools import product
 import torch
 
 from clients.attacks.label_flip import output_order
-from clients.data.examples import DataError, Examples
+from clients.data.examples import Examples
+from clients.errors import DataError
 from clients.memory import memory_limit
 from clients.training.devices import choose_device, device_name, mps_obstacle
 from edge.round import sample_size
@@ -18,8 +19,8 @@ from fl_app.experiment.data import federate
 from fl_app.experiment.overview import Overview, overview_of
 from fl_app.experiment.runtime import Runtime, tried_runtime
 from fl_app.experiment.topology import Layout
-from fl_app.launch.cluster import Cluster
-from fl_app.launch.resources import Needs, cores, parallel_tasks, thread_count, worker_count
+from fl_app.launch.engine import Cluster
+from fl_app.launch.resources import Needs, cores, simulation_threads, stack_count, worker_count
 from fl_app.simulation.adversary import poisoned_share
 from fl_app.tiers.flower_client import first_model
 from strategies import registry
@@ -28,6 +29,8 @@ from strategies.flower_adapter import least_replies
 from strategies.plugins import describe
 
 _PROCESS_BYTES, _CUDA_CONTEXT_BYTES = 500e6, 800e6
+_LEAST_ON_GPUS = 4
+"""Workers that keep a GPU busy while some of them are in Python."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
     for client in sorted(layout.attackers)[:1]:
         _rehearse_attack(runtime, federation.shares[client], model)
 
-    data = sum(share.inputs.nbytes for share in federation.shares)
+    data = sum(share.nbytes for share in federation.shares)
     needs = _needs(
         runtime, layout, sum(values.nbytes for values in model.values()), data, gpus, cluster
     )
@@ -117,26 +120,30 @@ def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
 def _needs(
     runtime: Runtime, layout: Layout, model: int, data: int, gpus: int, cluster: Cluster | None
 ) -> Needs:
-    config = runtime.config
-    tasks, threads = parallel_tasks(config), thread_count(config)
+    config, edges = runtime.config, len(layout.edges)
+    stacks, threads = (
+        stack_count(config, runtime.stack_size),
+        simulation_threads(config, runtime.stack_size),
+    )
     members = max(map(len, layout.edges), default=layout.clients)
     replies = sample_size(members, config.topology.participation)
-    each = _PROCESS_BYTES + 2 * data + model * (3 * replies + 12)  # with copies and activations
+    each = _PROCESS_BYTES + model * (3 * replies + 12)  # with copies and activations
     memory = memory_limit()
-    if (needed := model * max(replies, len(layout.edges)) * 2 + 3 * data) > memory:
+    if (needed := model * max(replies, edges) * 2 + data) > memory:
         raise InputError(
             f"topology: the models of one round need about {needed / 1e9:,.0f} GB of memory, and "
             f"{memory / 1e9:.0f} GB are available. Use more edges or a lower participation"
         )
-    if config.workers != "auto":
-        workers = config.workers
-    elif not gpus:
-        workers = worker_count(tasks, max(1, cores() // threads), affordable=int(memory / 4 / each))
-    elif cluster or not runtime.classes:
-        workers = gpus  # what fits there cannot be told from here
-    else:
+    affordable = max(1, int((memory - data) * (0.75 if gpus else 0.4) / each))
+    if gpus and (cluster or not runtime.classes):
+        affordable = gpus  # what fits there cannot be told from here
+    elif gpus:
         on_gpu = _CUDA_CONTEXT_BYTES + data + runtime.trainer.gpu_bytes(replies)
         free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
         # The global server scores on the first GPU, which takes about one worker's room.
-        workers = max(1, min(gpus * int(free / on_gpu) - 1, int(memory * 0.75 / each)))
-    return Needs(workers=min(workers, tasks), threads=threads, tasks=tasks, gpus=gpus)
+        affordable = max(1, min(gpus * int(free / on_gpu) - 1, affordable))
+    slots = max(edges, gpus, min(stacks, _LEAST_ON_GPUS)) if gpus else max(1, cores() // threads)
+    workers = worker_count(edges, stacks, slots, affordable)
+    if config.workers != "auto":
+        workers = min(config.workers, stacks)
+    return Needs(workers=workers, threads=threads, affordable=affordable, gpus=gpus)

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from torch import Tensor
-
 from clients.attacks.base import Attack
 from clients.client import Client
 from clients.data.examples import Examples
 from clients.seeds import derive
-from clients.training.jobs import Job
+from clients.training.jobs import Job, Placed
 from edge.messages import Reply, RoundRequest
 from fl_app.errors import RunError
 from fl_app.experiment.builders import build_client
@@ -36,7 +34,7 @@ class LocalClient:
     """Builds the attack that takes over part of its training."""
 
     @cached_property
-    def resident(self) -> tuple[Tensor, Tensor]:
+    def resident(self) -> Placed:
         return self.runtime.place(self.examples)
 
 
@@ -73,7 +71,7 @@ def _train(
             owners[f"attacker-{node}"] = client.attack().take_over(method)
         memories.append({key: recall(owner, states.get(key, b"")) for key, owner in owners.items()})
         rng = derive(config.seed, "batches", request.step, node)
-        jobs.append(Job(*client.resident, rng, client=node, method=method))
+        jobs.append(Job(client.resident, rng, client=node, method=method))
 
     replies = {}
     for position, result in runtime.trainer.train(request.model, jobs, runtime.recipe(request)):

@@ -1,9 +1,6 @@
 """What an edge and the global server share: a strategy, run from one saved state to the next."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from clients.seeds import derive
 from edge.messages import Reply, RoundRequest, Send
@@ -31,19 +28,10 @@ class Tier:
     def run_round(self, offer: RoundRequest, send: Send, state: bytes) -> tuple[RoundResult, bytes]:
         """The strategy is built anew from `state`, so a resumed run cannot differ from a whole."""
         seed = self.secret or self.runtime.config.seed
-        # Flower's differential privacy draws its noise from NumPy's global generator.
-        noise = derive(seed, "noise", *self._place(offer)).integers(2**32, size=8)
         context = self.runtime.context(offer, derive(seed, "strategy", *self._place(offer)))
         strategy = build_strategy(self._section, context, self._malicious)
         memory = Memory(strategy, state)
-
-        def send_and_reseed(requests: Sequence[RoundRequest]) -> dict[int, Reply]:
-            replies = send(requests)  # which may run a user's clients in this very process
-            np.random.seed(noise)
-            return replies
-
-        np.random.seed(noise[::-1])
-        return run_round(strategy, offer, send_and_reseed, self._options(offer)), memory.save()
+        return run_round(strategy, offer, send, self._options(offer)), memory.save()
 
     def evaluate(self, offer: RoundRequest, send: Send) -> Reply:
         return evaluation_round(offer, send, self._options(offer))

@@ -7,11 +7,12 @@ import pytest
 import tifffile
 from PIL import Image
 
-from clients.data.examples import DataError
 from clients.data.folders import read_folder
 from clients.data.image_files import read_image
 from clients.data.images import ImageSpec
+from clients.data.layouts import Layout
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 from tests.support import write_pictures
 
 RAMP = np.linspace(0, 1, 48).reshape(4, 4, 3)
@@ -236,3 +237,17 @@ def test_images_that_cannot_fit_in_memory_are_refused_before_they_are_read(tmp_p
     monkeypatch.setattr("clients.data.images.memory_limit", lambda: 10**6)
     with pytest.raises(DataError, match=r"4 images of 1000x1000 need.*data\.size"):
         read(tree(tmp_path, "a|b"), size=1000)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("{}.png", "{}_mask_1.png"), ("images/{}.png", "masks/{}.png")]
+)
+def test_masks_beside_their_images_are_no_examples(tmp_path, image, mask):
+    for name in ("with_mask", "without"):
+        for file in (tmp_path / name / form.format(n) for form in (image, mask) for n in range(3)):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (4, 4)).save(file)
+    Image.new("L", (4, 4)).save(tmp_path / "with_mask/alone_mask.png")
+    layout = Layout(tmp_path)
+    assert [len(found.folder.all_images) for found in layout.classes] == [4, 3]
+    assert "6 files (a mask" in layout.remarks[0]

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clients.data.examples import DataError, DataSet, Examples
+from clients.data.examples import DataSet, Examples
 from clients.data.outliers import add_outliers
 from clients.data.partitions import by_classes, dirichlet, iid
 from clients.data.splits import split
+from clients.errors import DataError
 
 LABELS = np.repeat(np.arange(10), 100)
 

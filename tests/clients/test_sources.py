@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from clients.data import medical, sources
-from clients.data.examples import DataError
 from clients.data.flower_datasets import read_flower_dataset
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.errors import DataError
 from tests.support import write_pictures
 
 IMAGES, LABELS = np.zeros((6, 4, 4), np.uint8), np.arange(6).reshape(6, 1) % 3

@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 
 from clients.attacks.backdoor import Backdoor
-from clients.data.examples import DataError, Examples
+from clients.data.examples import Examples
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
 from clients.data.screen import Screen
+from clients.errors import DataError
 from clients.tables.cells import as_rows
 from clients.tables.reader import read_tables, table_files
 from clients.tables.spec import TableSpec
@@ -76,7 +77,7 @@ def test_a_table_as_people_save_it_equals_the_clean_one(tmp_path, name, content,
         (CLEAN, {"label": "result"}, "no column 'result'. Set data.label to one of: site, age,"),
         (CLEAN, {"client": "clinic"}, "Set data.client to one of"),
         (CLEAN, {"drop": ["agee"]}, "data.drop: .* has no 'agee'"),
-        (CLEAN, {"label": "cost"}, "those are no classes"),
+        (CLEAN, {"label": "cost"}, "too many for classes"),
         (CLEAN.encode("cp1252"), {}, "not UTF-8 text.*data.encoding"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8 text"),
         (CLEAN.replace("town", "AGE"), {}, "two columns called AGE"),

@@ -8,7 +8,7 @@ from clients.models import zoo
 from clients.models.cnn import cnn
 from clients.models.resnet import resnet18, resnet56
 from clients.quantum.model import QuantumModel
-from clients.training.jobs import Job, Recipe, epochs, normalise
+from clients.training.jobs import Job, Placed, Recipe, epochs, normalise
 from clients.training.plain import PlainPath, seeded, weights_of
 from clients.training.stacked import StackedPath
 from clients.training.trainer import Trainer
@@ -36,7 +36,7 @@ def trainer(make, device="cpu", stacked=True):
 def job(size, device="cpu"):
     rng = np.random.default_rng(size)
     images = torch.tensor(rng.integers(0, 256, (size, 9, 8, 3), dtype=np.uint8), device=device)
-    return Job(images, torch.tensor(rng.integers(0, 4, size), device=device), rng)
+    return Job(Placed(images, torch.tensor(rng.integers(0, 4, size), device=device)), rng)
 
 
 def train(using, jobs, **settings):
@@ -65,7 +65,7 @@ def test_both_paths_compute_the_same_update_and_logits(model, settings, device):
     for a, b in zip(*results, strict=True):
         assert_close(a, b, tolerance)
         assert any(not np.array_equal(a[name], stacked.initial_weights[name]) for name in a)
-    images = job(150, device).inputs
+    images = job(150, device).examples
     logits = [using.logits(results[0], images) for using in (stacked, plain)]
     np.testing.assert_allclose(*logits, atol=tolerance)
 

@@ -275,3 +275,37 @@ def test_an_existing_ray_cluster_of_two_nodes(tmp_path, home):
     assert_same_run(
         RunFolder(tmp_path / "out"), run_here(new_run(tmp_path, settings, "edge=fedavg"))
     )
+
+
+INTRUDER = """
+import os, sys, ray
+from ray._raylet import GcsClient
+os.setuid(int(sys.argv[2]))
+print(len(GcsClient(address=sys.argv[1]).get_all_node_info(timeout=5)), "nodes answered")
+"""
+
+
+@engine
+@pytest.mark.skipif(os.geteuid(), reason="only root can become another user")
+def test_another_user_is_refused_by_a_runs_ray_and_finds_no_superlink(tmp_path):
+    def join(user, **settings):
+        with flower.private_home() as home:
+            env = flower.environment(home) | {"RAY_py_gcs_connect_timeout_s": "2"} | settings
+            command = [sys.executable, "-c", INTRUDER, f"127.0.0.1:{port}", str(user)]
+            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+        return done.stdout + done.stderr
+
+    folder = RunFolder(tmp_path / "run")
+    with started("run", *sets(f"{SMALL} rounds=99999 workers=1"), "--out", folder.path) as process:
+        wait_for(folder.completed_rounds)
+        children = family(process)
+        assert not any("flower-superlink" in " ".join(child.cmdline()) for child in children)
+        [head] = [child for child in children if child.name() == "gcs_server"]
+        [port] = {link.laddr.port for link in head.net_connections() if link.status == "LISTEN"}
+        token = head.environ()["RAY_AUTH_TOKEN"]
+        assert not any(token in " ".join(child.cmdline()) for child in children)
+        assert "1 nodes answered" in join(0, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token)
+        refusal = join(65534)
+        assert "nodes answered" not in refusal
+        assert "uthentication" in refusal
+    assert_all_end(children)

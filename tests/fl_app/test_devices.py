@@ -2,14 +2,13 @@
 
 import os
 
-import numpy as np
 import pytest
 import torch
 
 from clients.training.devices import choose_device, reveal_gpus, visible_gpus
 from fl_app.errors import InputError, explanation
-from fl_app.launch.cluster import Cluster
-from fl_app.launch.resources import Needs, federation_config
+from fl_app.launch.engine import Cluster
+from fl_app.launch.resources import Needs, actor_resources, pooled
 from fl_app.simulation.preflight import preflight
 from tests.support import SMALL, configured
 
@@ -29,18 +28,15 @@ def gpus(monkeypatch):
 def pool_size(monkeypatch, needs, nodes=None):
     from flwr.simulation.ray_transport.ray_actor import pool_size_from_resources
 
-    settings = dict(pair.split("=") for pair in federation_config(needs, not nodes).split())
-    own = {"CPU": int(settings.get("init-args-num-cpus", 0)), "GPU": needs[0].gpus}
+    own = {"CPU": 2, "GPU": needs[0].gpus}
     monkeypatch.setattr("ray.nodes", lambda: [{"Resources": node} for node in nodes or [own]])
-    share = float(np.float32(settings["client-resources-num-gpus"]))  # as it travels
-    cpus = int(settings["client-resources-num-cpus"])
-    return pool_size_from_resources({"num_cpus": cpus, "num_gpus": share})
+    return pool_size_from_resources(actor_resources(pooled(needs, False), None if nodes else 2))
 
 
-@pytest.mark.parametrize("count", [1, 2, 8])
+@pytest.mark.parametrize("count", [0, 1, 2, 8])
 def test_every_worker_gets_its_share_of_a_gpu(monkeypatch, count):
     for workers in range(1, 51):
-        needs = Needs(workers=workers, threads=2, tasks=workers, gpus=count)
+        needs = Needs(workers=workers, threads=2, affordable=workers, gpus=count)
         assert pool_size(monkeypatch, [needs]) == workers
 
 
@@ -58,7 +54,7 @@ def test_workers_are_sized_to_the_gpus_memory(gpus, monkeypatch):
 @pytest.mark.parametrize("device", ["auto", "cuda"])
 def test_a_cluster_with_a_cpu_head_trains_on_its_gpus(gpus, monkeypatch, device):
     gpus(0)
-    plan = preflight(configured(f"device={device} threads=1"), Cluster("head:6379", gpus=2))
+    plan = preflight(configured(f"device={device} threads=1"), Cluster(cpus=16, gpus=2))
     assert pool_size(monkeypatch, [plan.needs], [{"CPU": 8}, {"CPU": 8, "GPU": 2}]) == 2
     assert "cuda" in plan.overview.facts["Device"]
 

@@ -105,6 +105,11 @@ def test_a_simulated_flip_of_an_apps_labels_is_the_apps_own_flip(run):
         run("attack.mapping=random")
 
 
+def test_a_misspelt_setting_of_an_app_is_refused(run):
+    with pytest.raises(InputError, match="Did you mean 'local-epochs'"):
+        run("client=digits_app.client_app:app client.local_epochs=1", preset=None)
+
+
 def test_an_app_needs_only_its_own_project(run):
     folder = run("client=digits_app.client_app:app rounds=2 topology.clients=4", preset=None)
     config, summary = folder.config, folder.summary()

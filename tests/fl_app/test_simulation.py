@@ -14,6 +14,7 @@ from fl_app.experiment.evaluation import auc
 from fl_app.launch.resources import worker_count
 from fl_app.report.study import Run
 from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
+from fl_app.simulation.in_process import InProcessWorkers
 from fl_app.simulation.preflight import preflight
 from strategies.logits import softmax
 from strategies.registry import STRATEGIES
@@ -307,7 +308,7 @@ def test_figures_agree_with_medmnists_evaluator(simulate, real_data, flag):
     folder = simulate(f"data.name={flag} data.dir={root} calibrate=false attack=none edge=fedavg")
     splits = (federation := federate(folder.config)).splits
     trainer = Runtime(folder.config, federation.task, splits.scoring).trainer
-    logits = trainer.logits([weights_of(folder)], trainer.place(splits.test.images))[0]
+    logits = trainer.logits([weights_of(folder)], trainer.place(splits.test))[0]
     official = Evaluator(flag, "test", root=str(root / "medmnist")).evaluate(
         softmax(logits.astype(float))
     )
@@ -315,9 +316,49 @@ def test_figures_agree_with_medmnists_evaluator(simulate, real_data, flag):
 
 
 def test_workers_keep_every_core_busy():
-    assert worker_count(tasks=5, slots=2, affordable=9) == 3
-    assert worker_count(tasks=5, slots=2, affordable=2) == 2
-    assert worker_count(tasks=100, slots=2, affordable=9) == 2
+    assert worker_count(edges=5, stacks=5, slots=2, affordable=9) == 3
+    assert worker_count(edges=5, stacks=5, slots=2, affordable=2) == 2
+    assert worker_count(edges=100, stacks=100, slots=2, affordable=9) == 2
+    assert worker_count(edges=2, stacks=50, slots=16, affordable=99) == 16
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "training.stacked=false attack.name=alie",
+        "training.batch_size=2000 topology.clients=40 edge=accuracy-filter",
+        "topology.edges=0 training.batch_size=2000 topology.clients=40 server=class-audit",
+    ],
+)
+def test_clients_spread_over_spare_workers_to_the_same_result(tmp_path, settings):
+    tasks, one, many = [], new_run(tmp_path, settings), new_run(tmp_path, settings)
+    run_here(one)
+    run_here(many, tasks.append, workers=7)
+    assert len(tasks) == 3 * max(1, many.config.topology.edges)  # each edge deals its own
+    assert many.summary()["weights_sha256"] == one.summary()["weights_sha256"]
+    assert many.decisions_file.read_bytes() == one.decisions_file.read_bytes()
+
+
+def test_data_in_a_shared_file_does_not_travel_and_gives_the_same_result(simulate, monkeypatch):
+    def set_up(self, setup):
+        sent.append(sum(p.inputs.nbytes for p in setup.parts.values() if p.inputs is not None))
+        return original(self, setup)
+
+    sent, original = [], InProcessWorkers.set_up
+    monkeypatch.setattr(InProcessWorkers, "set_up", set_up)
+    copied = simulate().summary()
+    monkeypatch.setattr("clients.data.shared.LARGE", 1)
+    monkeypatch.setattr("clients.data.examples.LARGE", 1, raising=False)
+    monkeypatch.setattr("fl_app.experiment.sources._recent", {})
+    assert simulate().summary()["weights_sha256"] == copied["weights_sha256"]
+    assert sent[1] == 0 < sent[0]
+
+
+def test_evaluate_every_thins_the_measuring_and_leaves_the_training(simulate):
+    every, thinned = simulate("rounds=5"), simulate("rounds=5 evaluate_every=2")
+    found = [record["accuracy"] for record in thinned.rounds()]
+    assert found == [r["accuracy"] if r["round"] in (2, 4, 5) else None for r in every.rounds()]
+    assert thinned.summary()["weights_sha256"] == every.summary()["weights_sha256"]
 
 
 def test_preflight_refuses_and_remarks(monkeypatch):

@@ -1,11 +1,14 @@
 """Whole runs on a table."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 import hedgerow
+from clients.tables.files import stored_frame
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.names import ATTACKS
 from fl_app.errors import InputError
@@ -30,6 +33,7 @@ def on_table(simulate, tables):
     return lambda *assignments: simulate(data, *assignments)
 
 
+@pytest.mark.filterwarnings("ignore:age has no value")
 def test_the_defaults_and_predictions_that_agree_with_the_figures(tables, tmp_path):
     settings = {"data": {"name": tables, "label": "outcome", "client": "site"}, "threads": 1}
     config = load_config(read_document(settings), {})
@@ -55,9 +59,22 @@ def test_a_dataframe_gives_the_files_federation(tables):
         config = load_config(read_document({"data": {"name": name, "label": "outcome"}}), {})
         return federate(config).shares[0].inputs.tolist()
 
-    assert inputs(pd.read_csv(tables / "train.csv", keep_default_na=False)) == inputs(
-        tables / "train.csv"
-    )
+    frame = pd.read_csv(tables / "train.csv", keep_default_na=False)
+    assert inputs(stored_frame(frame)) == inputs(tables / "train.csv")
+
+
+def test_predict_names_what_is_missing_or_unheard_of_and_reads_any_spelling(on_table, tmp_path):
+    folder, rows = on_table().path, patients(60).dropna().assign(cost=400.0)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        usual = hedgerow.predict(folder, rows)["probability"].tolist()
+    assert hedgerow.predict(folder, rows.astype({"smokes": int}))["probability"].tolist() == usual
+    rows.to_csv(file := tmp_path / "new.csv", index=False, encoding="cp1252")
+    assert hedgerow.predict(folder, file, encoding="cp1252")["probability"].tolist() == usual
+    with pytest.raises(InputError, match="--encoding"):
+        hedgerow.predict(folder, file)
+    for column, value in (("cost", np.nan), ("age", 5000), ("town", "Atlantis")):
+        with pytest.warns(UserWarning, match=f"^{column} has .* in {len(rows)} of"):
+            hedgerow.predict(folder, rows.assign(**{column: value}))
 
 
 def test_no_clients_row_shapes_the_encoding(tables, tmp_path):

@@ -11,8 +11,8 @@ from PIL import Image
 import hedgerow
 from clients.data.sources import digits
 from fl_app.errors import InputError, RunError
+from fl_app.experiment import sources
 from fl_app.experiment.data import federate
-from fl_app.experiment.sources import fresh_data
 from fl_app.report.study import Run
 from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.identity import run_name
@@ -54,7 +54,7 @@ def test_test_images_that_repeat_training_images_are_counted(tmp_path):
 
 
 def test_only_the_images_in_use_are_resized(monkeypatch):
-    monkeypatch.setattr("clients.data.images.memory_limit", lambda: 4 * 800 * 64**2)
+    monkeypatch.setattr("clients.data.images.memory_limit", lambda: 2 * 800 * 64**2)
     federation = federate(configured(SMALL, "data.size=64 data.limit=80"))
     assert (federation.source.train.shape, federation.shares[0].shape) == ((1, 8, 8), (1, 64, 64))
     with pytest.raises(InputError, match=r"GB of memory.*data\.size"):
@@ -170,8 +170,8 @@ def test_outlier_data_and_hedgerows_source_are_part_of_the_experiment(tmp_path, 
     def write_outliers(level):
         images = np.full((300, 8, 8), level, np.uint8)
         np.savez(tmp_path / "o.npz", train_images=images, train_labels=np.zeros(300))
-        with fresh_data():
-            return run_name(folder.config)
+        sources._recent.clear()  # as in a new command
+        return run_name(folder.config)
 
     folder = new_run(tmp_path, f"outliers.data={tmp_path}/o.npz")
     before = write_outliers(1)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from flwr.serverapp import strategy as flower
@@ -88,12 +90,13 @@ class Holder(flower.DifferentialPrivacyServerSideAdaptiveClipping):
             noise_multiplier=0.1,
             num_sampled_clients=5,
         ),
-        lambda: FlowerAdapter(Holder(), Setting(["w"])),
+        lambda: FlowerAdapter(Holder(), Setting(["w"], np.random.default_rng(0))),
     ],
 )
 def test_a_strategy_inside_another_keeps_its_state(new):
     def step(strategy, number):
-        np.random.seed(number)
+        if isinstance(strategy, FlowerAdapter):  # as a tier does when it builds one for a round
+            strategy.setting = replace(strategy.setting, rng=np.random.default_rng(number))
         return run(strategy, start=number, number=number).model["w"].tobytes()
 
     memory = Memory(whole := new())
@@ -104,7 +107,9 @@ def test_a_strategy_inside_another_keeps_its_state(new):
 
 def test_verdicts_come_out_through_a_wrapper():
     wrapper = flower.DifferentialPrivacyServerSideFixedClipping(DropLarge(), 0, 80, 5)
-    assert not run(FlowerAdapter(wrapper, Setting(["w"]))).verdicts[4].kept
+    assert (
+        not run(FlowerAdapter(wrapper, Setting(["w"], np.random.default_rng(0)))).verdicts[4].kept
+    )
 
 
 def test_a_wrong_number_of_verdicts_is_an_error():

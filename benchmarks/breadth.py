@@ -1,0 +1,101 @@
+"""Every command and every strategy, on a small input and on one ten times as large."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from PIL import Image
+
+from benchmarks.contenders import cli, command
+from benchmarks.printing import print_table
+from clients.models.resnet import resnet18
+from clients.training.plain import weights_of
+from strategies import registry
+from tests.support import context, play, reply
+
+_ONE_ROUND = ("--set", "rounds=1")
+_NEED_DATA = ("class-audit", "accuracy-filter", "fltrust", "fedgreed", "validation-only")
+_PRIVACY: dict[str, float] = {"noise_multiplier": 0.1, "num_sampled_clients": 10}
+_OPTIONS = {"dp-fixed-clipping": {"clipping_norm": 1.0}, "qfedavg": {"client_learning_rate": 0.1}}
+
+
+def commands(scratch: Path, repeats: int) -> None:
+    rows = []
+    for repeat in range(repeats + 1):  # the first fills the system's caches
+        run = scratch / f"run-{repeat}"
+        rows.append(
+            {
+                '`python -c "import torch"`': command("-c", "import torch"),
+                "`hedgerow --help`": cli("--help"),
+                "`hedgerow list`": cli("list"),
+                "`run quickstart` for one round, with its report": cli(
+                    "run", "quickstart", *_ONE_ROUND, "--out", run
+                ),
+            }
+        )
+        settings = yaml.safe_load((run / "config.yaml").read_text())
+        (run / "config.yaml").write_text(yaml.safe_dump(settings | {"rounds": 2}))
+        rows[-1]["`resume` for one more round"] = cli("resume", run)
+    middle = pd.DataFrame(rows[1:]).median()
+    print_table(["Command", "Seconds"], [[name, f"{s:.1f}"] for name, s in middle.items()])
+    small, large = (list(_sized(scratch / f"times-{n}", n, run)) for n in (1, 10))
+    print_table(
+        ["Command", "Seconds", "Ten times the input"],
+        [[name, f"{a:.1f}", f"{b:.1f}"] for (name, a), (_, b) in zip(small, large, strict=True)],
+    )
+
+
+def _sized(home: Path, times: int, run: Path) -> Iterator[tuple[str, float]]:
+    rng = np.random.default_rng(0)
+    for label in range(4):
+        (folder := home / "images" / str(label)).mkdir(parents=True)
+        for n in range(2_500 * times):
+            pixels = rng.integers(0, 100, (32, 32, 3), np.uint8) + 50 * label
+            Image.fromarray(pixels).save(folder / f"{n}.jpg")
+    own = ("run", *_ONE_ROUND, "--set")
+    yield "`run` on 10,000 JPEG files", cli(*own, f"data={home}/images", "--out", home / "a")
+    yield "`predict` 250 of them", cli("predict", home / "a", *sorted(folder.iterdir())[::10])
+
+    table = pd.DataFrame(rng.normal(size=(100_000 * times, 20)).round(3)).add_prefix("x")
+    table["town"] = rng.choice(list("abcdefgh"), len(table))
+    table.assign(label=table["x0"] > table["x1"]).to_csv(file := home / "table.csv", index=False)
+    yield "`run` on a CSV of 100,000 rows", cli(*own, f"data={file}", "--out", home / "b")
+    yield "`predict` its rows", cli("predict", home / "b", file)
+
+    settings = yaml.safe_load((run / "config.yaml").read_text())
+    copies = [shutil.copytree(run, home / f"copy-{n}") for n in range(20 * times)]
+    for n, copy in enumerate(copies):
+        varied = {"seed": n // 4, "training": settings["training"] | {"lr": 0.01 * (1 + n % 4)}}
+        (copy / "config.yaml").write_text(yaml.safe_dump(settings | varied))
+    yield "`report` on 20 runs", cli("report", *copies, "--out", home / "report.html")
+
+
+def strategies(scratch: Path, repeats: int) -> None:
+    """Only aggregation. Those that score or train at the server are timed within whole rounds."""
+    model, rng = weights_of(resnet18((3, 32, 32), 10)), np.random.default_rng(0)
+    trained = [name for name in model if name.endswith(("weight", "bias"))]
+    replies = [
+        reply(
+            model | {k: model[k] + rng.random(model[k].shape, np.float32) / 100 for k in trained},
+            train_loss=1.0,
+        )
+        for _ in range(100)
+    ]
+    rows = []
+    for name in registry.STRATEGIES.references():
+        if name in _NEED_DATA:
+            continue
+        seconds, options = [], _PRIVACY if name.startswith("dp-") else {}
+        options = options | _OPTIONS.get(name, {})
+        for count in (10, 100):
+            strategy = registry.create(name, options, context(parameters=trained))
+            began = time.perf_counter()
+            play(strategy, model, replies[:count])
+            seconds.append(f"{time.perf_counter() - began:.1f}")
+        rows.append([f"`{name}`", *seconds])
+        print(*rows[-1], flush=True)
+    print_table(["Strategy", "10 updates of ResNet-18, s", "100 updates, s"], rows)

@@ -1,0 +1,23 @@
+"""How slow work shows its progress, without knowing where."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Display = Callable[[Iterable[Any], int, str], Iterable[Any]]
+
+_displays: list[Display] = []
+
+
+@contextmanager
+def displayed_by(display: Display) -> Iterator[None]:
+    _displays.append(display)
+    try:
+        yield
+    finally:
+        _displays.remove(display)
+
+
+def tracked(items: Iterable[Item], total: int, description: str) -> Iterable[Item]:
+    return _displays[-1](items, total, description) if _displays and total else items
