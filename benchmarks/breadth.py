@@ -1,6 +1,7 @@
 """Every command and every strategy, on a small input and on one ten times as large."""
 
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from benchmarks.printing import print_table
 from clients.models.resnet import resnet18
 from clients.training.plain import weights_of
 from strategies import registry
+from strategies.arrays import unflatten
 from tests.support import context, play, reply
 
 _ONE_ROUND = ("--set", "rounds=1")
@@ -78,13 +80,11 @@ def strategies(scratch: Path, repeats: int) -> None:
     """Only aggregation. Those that score or train at the server are timed within whole rounds."""
     model, rng = weights_of(resnet18((3, 32, 32), 10)), np.random.default_rng(0)
     trained = [name for name in model if name.endswith(("weight", "bias"))]
-    replies = [
-        reply(
-            model | {k: model[k] + rng.random(model[k].shape, np.float32) / 100 for k in trained},
-            train_loss=1.0,
-        )
-        for _ in range(100)
-    ]
+    # Overlapping stretches of one array, since Flower's Krum needs the memory for its four copies.
+    size = sum(model[name].size for name in trained)
+    values = rng.random(11 * size, np.float32) / 100
+    starts = rng.permutation(100) * (size // 10)
+    replies = [reply(unflatten(values[n:], model, trained), train_loss=1.0) for n in starts]
     rows = []
     for name in registry.STRATEGIES.references():
         if name in _NEED_DATA:
@@ -97,5 +97,5 @@ def strategies(scratch: Path, repeats: int) -> None:
             play(strategy, model, replies[:count])
             seconds.append(f"{time.perf_counter() - began:.1f}")
         rows.append([f"`{name}`", *seconds])
-        print(*rows[-1], flush=True)
+        print(*rows[-1], file=sys.stderr)
     print_table(["Strategy", "10 updates of ResNet-18, s", "100 updates, s"], rows)

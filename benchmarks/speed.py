@@ -53,23 +53,19 @@ def audit(scratch: Path, repeats: int) -> None:
 
 
 def sweep(scratch: Path, repeats: int) -> None:
-    """Whole commands. pfl runs a run on each core, which spares it all waiting between them."""
-    rows = []
-    for precision in ("float32", "bfloat16"):
-        config = workloads.workload_a(ROUNDS_FULL, bf16=precision == "bfloat16")
-        seeds = list(range(SWEEP_RUNS))
-        settings = config.model_dump(mode="json") | {"sweep": {"grid": {"seed": seeds}}}
-        (file := scratch / f"{precision}.yaml").write_text(json.dumps(settings))
-        ours = contenders.cli("sweep", file, "--out", scratch / precision)
-        tasks = [
-            workloads.export(config.model_copy(update={"seed": n}), scratch / f"{precision}-{n}")
-            for n in seeds
-        ]
-        began, groups = time.perf_counter(), [tasks[n :: cores()] for n in range(cores())]
-        with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(lambda group: under_torchrun("pfl_app", group, 1), filter(None, groups)))
-        rows.append([precision, f"{ours:.0f}", f"{time.perf_counter() - began:.0f}"])
-    print_table([f"{SWEEP_RUNS} runs of A", "Hedgerow, s", "pfl, s"], rows)
+    """Whole commands. pfl does a run on each core, which spares it all waiting between them."""
+    config, seeds = workloads.workload_a(ROUNDS_FULL, bf16=True), list(range(SWEEP_RUNS))
+    settings = config.model_dump(mode="json") | {"sweep": {"grid": {"seed": seeds}}}
+    (file := scratch / "sweep.yaml").write_text(json.dumps(settings))
+    ours = contenders.cli("sweep", file, "--out", scratch / "sweep")
+    tasks = [
+        workloads.export(config.model_copy(update={"seed": n}), scratch / str(n)) for n in seeds
+    ]
+    began, groups = time.perf_counter(), [tasks[n :: cores()] for n in range(cores())]
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(lambda group: under_torchrun("pfl_app", group, 1), filter(None, groups)))
+    rows = [["Hedgerow", f"{ours:.0f}"], ["pfl", f"{time.perf_counter() - began:.0f}"]]
+    print_table(["Contender", f"Seconds for {SWEEP_RUNS} runs of A in bfloat16"], rows)
 
 
 def _side_by_side(

@@ -8,14 +8,14 @@ from pydantic import PositiveFloat, PositiveInt
 from strategies.arrays import Vector, Weights, normalised
 from strategies.base import Verdict, checked
 from strategies.context import StrategyContext
-from strategies.vectors import VectorRule, clipping_factors, norms
+from strategies.vectors import VectorRule, blocks, clipping_factors, combined, norms
 
 
 def clip_around(points: Vector, centre: Vector, tau: float) -> tuple[Vector, Vector]:
     """Return v + mean((x_i - v) * min(1, tau / |x_i - v|)), and those factors."""
-    offsets = points - centre
-    factors = clipping_factors(norms(offsets), tau)
-    return centre + factors @ offsets / len(points), factors
+    squares = sum(np.vecdot(block, block) for block in blocks(points, centre))
+    factors = clipping_factors(np.sqrt(squares), tau)
+    return centre + combined(factors / len(points), points, centre), factors
 
 
 class CentredClipping(VectorRule):

@@ -12,7 +12,7 @@ from strategies.audit_scores import Auditor, Evidence
 from strategies.base import Aggregator, Outcome, Verdict, checked
 from strategies.context import StrategyContext
 from strategies.updates import Update
-from strategies.vectors import changes, clipping_factors, norms
+from strategies.vectors import changes, clipping_factors, combined, norms
 
 _STEP = 0.01
 """Effects are read this share of the model's length away from it, where they are still linear."""
@@ -77,7 +77,7 @@ class ClassAudit(Aggregator):
             result = model
             for names, steps, factors in limits:
                 result = unflatten(
-                    flatten(model, names) + (weights * factors) @ steps, result, names
+                    flatten(model, names) + combined(weights * factors, steps), result, names
                 )
             return result
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -101,10 +100,6 @@ def legacy_parameters(app: ClientApp, context: Context) -> Weights:
     )
     result = compat.recorddict_to_getparametersres(answer.content, keep_input=True)
     return {str(n): values for n, values in enumerate(parameters_to_ndarrays(result.parameters))}
-
-
-def import_engine() -> None:
-    import_module("flwr.simulation.run_simulation")
 
 
 def pool_size(resources: dict[str, float]) -> int:

@@ -8,14 +8,14 @@ from pydantic import PositiveFloat
 from strategies.arrays import Vector, Weights, flatten, normalised
 from strategies.base import Verdict, checked
 from strategies.context import StrategyContext
-from strategies.vectors import VectorRule, norms
+from strategies.vectors import VectorRule, combined, norms
 
 
 def trusted_step(changes: Vector, reference: Vector) -> tuple[Vector, Vector]:
     """Return sum(t_i * g_i * |g_0| / |g_i|) / sum(t_i), with t_i = max(0, cos), and the cosines."""
     lengths, length = np.maximum(norms(changes), 1e-30), max(float(norms(reference)), 1e-30)
     cosines = np.einsum("ij,j->i", changes, reference, dtype=np.float64) / (lengths * length)
-    return (normalised(np.maximum(cosines, 0)) * length / lengths) @ changes, cosines
+    return combined(normalised(np.maximum(cosines, 0)) * length / lengths, changes), cosines
 
 
 class FLTrust(VectorRule):

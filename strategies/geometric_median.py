@@ -1,6 +1,7 @@
 """The geometric median by smoothed Weiszfeld iterations, after Pillutla, Kakade and Harchaoui."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -8,16 +9,15 @@ from pydantic import PositiveFloat, PositiveInt
 from strategies.arrays import Vector, Weights, normalised
 from strategies.base import Verdict, checked
 from strategies.context import StrategyContext
-from strategies.vectors import VectorRule, norms
+from strategies.vectors import VectorRule, blocks, combined
 
 
 def median_weights(points: Vector, iterations: int, smoothing: float) -> Vector:
     """Weights whose mean of the rows minimises the sum of distances to them."""
     # Every iterate is a mean of the points, so their inner products give all the distances.
-    wide = points.astype(np.float64)
-    inner = wide @ wide.T
+    inner = reduce(np.add, (block @ block.T for block in blocks(points)))
     weights: Vector = np.zeros(len(points))
-    squares = norms(points) ** 2
+    squares = inner.diagonal()
     for _ in range(iterations):
         distances = np.sqrt(
             np.maximum(squares - 2 * inner @ weights + weights @ inner @ weights, 0)
@@ -43,4 +43,4 @@ class GeometricMedian(VectorRule):
 
     def step(self, model: Weights, changes: Vector) -> tuple[Vector, Sequence[Verdict]]:
         weights = median_weights(changes, self.iterations, self.smoothing)
-        return weights @ changes, [Verdict(weight=weight) for weight in weights.tolist()]
+        return combined(weights, changes), [Verdict(weight=weight) for weight in weights.tolist()]

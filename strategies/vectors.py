@@ -1,7 +1,7 @@
 """A base for rules that see each update as one vector of parameter changes."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +11,27 @@ from strategies.base import Aggregator, Outcome, Verdict, kept_of
 from strategies.context import StrategyContext
 from strategies.updates import Update
 
+_VALUES_AT_ONCE = 100_000
+
 
 def norms(vectors: Vector) -> Vector:
     """Row lengths, summed in float64 so that a huge update cannot overflow."""
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64))
+
+
+def blocks(rows: Vector, centre: Vector | None = None) -> Iterator[Vector]:
+    """The rows less `centre` in float64, a few columns at a time, to stay in the cache."""
+    width = max(1, _VALUES_AT_ONCE // len(rows))
+    for start in range(0, rows.shape[1], width):
+        block = rows[:, start : start + width].astype(np.float64)
+        if centre is not None:
+            block -= np.broadcast_to(centre, rows.shape[1:])[start : start + width]
+        yield block
+
+
+def combined(weights: Vector, rows: Vector, centre: Vector | None = None) -> Vector:
+    """`weights @ (rows - centre)`, which would otherwise copy all the rows at twice their size."""
+    return np.concatenate([weights @ block for block in blocks(rows, centre)])
 
 
 def clipping_factors(lengths: Vector, radius: Vector | float) -> Vector:

@@ -37,6 +37,7 @@ class Engine:
 
     def start(self) -> Cluster | None:
         """From the main thread only: Ray's processes end with the thread that started them."""
+        import_module("ray")  # first, since the workers' own imports wait on it
         with chdir(self.home), ThreadPoolExecutor(1) as pool:  # or actors would import from here
             pool.submit(import_module, "torch")
             return self._start_ray()
@@ -74,14 +75,13 @@ class Engine:
         return 1 if self.address else min(cores(), _WARM_WORKERS)
 
     def _start_ray(self) -> Cluster | None:
-        flower_private.import_engine()
         import ray
 
         quiet: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
         try:
             if not self.address:
                 _skip_idle_services()
-                preload = {"preload_python_modules": ["fl_app.simulation.worker"]}
+                preload = {"preload_python_modules": ["fl_app.launch.warm_up"]}
                 ray.init("local", num_cpus=self._own_cpus(), _system_config=preload, **quiet)
                 return None
             ray.init(self.address, **quiet)
