@@ -78,7 +78,7 @@ def _save(exhibit: Exhibit, folder: Path) -> str:
     for kind in ("pdf", "png"):
         content = io.BytesIO()
         exhibit.figure.savefig(content, format=kind, dpi=1400 / exhibit.figure.get_figwidth())
-        exhibit.figure.set_layout_engine(None)  # laid out once is enough, and it is slow
+        exhibit.figure.set_layout_engine("none")  # laid out once is enough, and it is slow
         write_atomically(folder / f"{exhibit.name}.{kind}", content.getvalue())
     return base64.b64encode(content.getvalue()).decode()
 
