@@ -238,7 +238,7 @@ class Config(Section):
     rounds: Count = 20
     """Global rounds."""
     evaluate_every: Count = 1
-    """Measure and publish the model only in every so many rounds, and in the last."""
+    """Measure and publish the model only in every so many rounds, and in the last five."""
     workers: Literal["auto"] | Annotated[Count, Field(le=1024)] = "auto"
     """Ray actors. The result does not depend on it."""
     threads: Literal["auto"] | Annotated[Count, Field(le=1024)] = "auto"

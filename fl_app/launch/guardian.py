@@ -1,7 +1,8 @@
 """Runs a command, and ends it with all its descendants once standard input closes.
 
 The launcher holds the other end of that pipe, so even a SIGKILL leaves nothing behind.
-Usage: python guardian.py SCRATCH COMMAND...   (the folder SCRATCH, unless "-", is removed too)
+Usage: python guardian.py HOME COMMAND...
+Unless HOME is "-", it is removed too, with the folder that HOME/scratch links to.
 """
 
 import contextlib
@@ -10,13 +11,14 @@ import select
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(scratch: str, *command: str) -> int:
+def main(home: str, *command: str) -> int:
     if sys.platform == "linux":  # orphans become this process's children, and so stay in view
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
@@ -29,8 +31,10 @@ def main(scratch: str, *command: str) -> int:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         psutil.wait_procs(descendants, timeout=1)
-    if released and scratch != "-":
-        shutil.rmtree(scratch, ignore_errors=True)
+    if home != "-":
+        shutil.rmtree(Path(home, "scratch").resolve(), ignore_errors=True)
+        if released:
+            shutil.rmtree(home, ignore_errors=True)
     return 1 if status else 0
 
 

@@ -10,6 +10,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from rich.console import Console
@@ -26,13 +27,15 @@ def run_job(
 ) -> list[Path]:
     """Call that method of `Commands`, and return the folders of its runs."""
     with flower.private_home() as home:
+        # Large data goes where the user's TMPDIR says. The guardian removes this folder too.
+        (home / "scratch").symlink_to(scratch := mkdtemp(prefix="hedgerow-"))
         screen = {"force_terminal": console.is_terminal, "width": console.width}
         job: dict[str, Any] = {"command": command, "arguments": arguments, "screen": screen}
         job |= {"folder": str(Path.cwd()), "ray_address": ray_address}
         (home / "job.json").write_text(json.dumps(job))
         (output := home / "console.log").touch()
         child = [sys.executable, "-P", "-m", "fl_app.launch.job_process", str(home)]
-        env = flower.environment(home) | _ray_settings(ray_address) | {"TMPDIR": str(home)}
+        env = flower.environment(home) | _ray_settings(ray_address) | {"TMPDIR": scratch}
         decode = codecs.getincrementaldecoder("utf-8")().decode
         try:
             with (
@@ -78,5 +81,7 @@ def _note_interruption(command: str, paths: list[Path], console: Console) -> Non
     for folder in map(RunFolder, paths):
         if folder.summary()["status"] == "interrupted":
             conclude(folder, "interrupted")
-    if paths and command != "sweep":
+    if paths and command == "sweep":
+        console.print("Interrupted. The same command continues the sweep.")
+    elif paths:
         console.print(f"Interrupted. Continue with: hedgerow resume {shlex.quote(str(paths[0]))}")

@@ -76,7 +76,8 @@ class Recorder:
         decisions: list[Decision],
     ) -> None:
         config, number, figures = self.folder.config, checkpoint.round, UNMEASURED
-        if number == config.rounds or number % config.evaluate_every == 0:
+        # The last five always, so that `accuracy_last5` does not depend on `evaluate_every`.
+        if number > config.rounds - 5 or number % config.evaluate_every == 0:
             figures, bias = self.evaluator.measure(checkpoint.model, number == config.rounds)
             # The model goes first: a crash in between repeats the round, which gives the same.
             self._publish(checkpoint, bias)

@@ -55,7 +55,7 @@ def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[
         read_tensors(folder.model_file) if rounds and folder.model_file.exists() else ({}, {})
     )
     second_half = [record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]]
-    changes = np.diff([accuracy for accuracy in second_half if accuracy is not None])
+    changes = np.diff([] if None in second_half else second_half)
     summary: dict[str, Any] = {
         "status": status,
         "error": error,

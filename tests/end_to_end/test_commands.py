@@ -31,7 +31,11 @@ def assert_same_run(folder, reference):
 
 
 @engine
-def test_a_run_killed_on_one_worker_and_resumed_on_two_equals_an_unbroken_one(tmp_path):
+def test_a_run_killed_on_one_worker_and_resumed_on_two_equals_an_unbroken_one(
+    tmp_path, monkeypatch
+):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     folder = RunFolder(tmp_path / "my run é")
     with started(
         "run", "quickstart", *sets(f"{STATEFUL} workers=1"), "--out", folder.path
@@ -39,9 +43,11 @@ def test_a_run_killed_on_one_worker_and_resumed_on_two_equals_an_unbroken_one(tm
         wait_for(lambda: folder.completed_rounds() >= 3)
         assert json.loads(folder.summary_file.read_text())["status"] == "running"
         assert folder.summary()["rounds"] >= 2
+        assert list(scratch.glob("hedgerow-*"))
         children = family(process)
         process.kill()
     assert_all_end(children)
+    assert not list(scratch.glob("hedgerow-*"))
     assert folder.summary()["status"] == "interrupted"
     assert "hedgerow resume" in hedgerow("run", "--out", folder.path, status=2)
 
@@ -223,7 +229,8 @@ def test_a_sweep_stopped_by_ctrl_c_and_hit_by_a_dead_worker_gives_the_unbroken_t
         wait_for(lambda: progress() >= 33)
         children = family(process)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+        assert "The same command continues" in process.communicate(timeout=60)[0]
+        assert process.returncode == 130
     assert_all_end(children)
     stopped_at = progress()
 

@@ -355,10 +355,12 @@ def test_data_in_a_shared_file_does_not_travel_and_gives_the_same_result(simulat
 
 
 def test_evaluate_every_thins_the_measuring_and_leaves_the_training(simulate):
-    every, thinned = simulate("rounds=5"), simulate("rounds=5 evaluate_every=2")
+    every, thinned = simulate("rounds=9"), simulate("rounds=9 evaluate_every=3")
     found = [record["accuracy"] for record in thinned.rounds()]
-    assert found == [r["accuracy"] if r["round"] in (2, 4, 5) else None for r in every.rounds()]
-    assert thinned.summary()["weights_sha256"] == every.summary()["weights_sha256"]
+    assert found == [r["accuracy"] if r["round"] not in (1, 2, 4) else None for r in every.rounds()]
+    for key in ("weights_sha256", "accuracy_last5"):
+        assert thinned.summary()[key] == every.summary()[key]
+    assert thinned.summary()["instability"] is None
 
 
 def test_preflight_refuses_and_remarks(monkeypatch):
