@@ -29,9 +29,13 @@ from strategies.class_audit import ClassAudit
 from strategies.context import StrategyContext
 from strategies.fedavg import FedAvg, WeightedFedAvg
 from strategies.fedgreed import FedGreed
+from strategies.fedval import FedVal
+from strategies.flame import Flame
 from strategies.fltrust import FLTrust
 from strategies.geometric_median import GeometricMedian
 from strategies.server_momentum import ServerMomentum
+from strategies.server_training import ServerTraining
+from strategies.trigger_scan import TriggerScan
 from strategies.updates import Update
 
 __all__ = [
@@ -47,6 +51,8 @@ __all__ = [
     "FLTrust",
     "FedAvg",
     "FedGreed",
+    "FedVal",
+    "Flame",
     "GeometricMedian",
     "InputError",
     "Outcome",
@@ -55,7 +61,9 @@ __all__ = [
     "RunError",
     "Scene",
     "ServerMomentum",
+    "ServerTraining",
     "StrategyContext",
+    "TriggerScan",
     "Update",
     "Verdict",
     "WeightedFedAvg",

@@ -20,7 +20,6 @@ from strategies.arrays import unflatten
 from tests.support import context, play, reply
 
 _ONE_ROUND = ("--set", "rounds=1")
-_NEED_DATA = ("class-audit", "accuracy-filter", "fltrust", "fedgreed", "validation-only")
 _PRIVACY: dict[str, float] = {"noise_multiplier": 0.1, "num_sampled_clients": 10}
 _OPTIONS = {"dp-fixed-clipping": {"clipping_norm": 1.0}, "qfedavg": {"client_learning_rate": 0.1}}
 
@@ -87,7 +86,7 @@ def strategies(scratch: Path, repeats: int) -> None:
     replies = [reply(unflatten(values[n:], model, trained), train_loss=1.0) for n in starts]
     rows = []
     for name in registry.STRATEGIES.references():
-        if name in _NEED_DATA:
+        if getattr(registry.strategy_class(name), "needs_validation", False):
             continue
         seconds, options = [], _PRIVACY if name.startswith("dp-") else {}
         options = options | _OPTIONS.get(name, {})

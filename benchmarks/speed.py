@@ -6,10 +6,12 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from benchmarks import contenders, workloads
 from benchmarks.contenders import Timing, under_torchrun
 from benchmarks.printing import print_table
+from fl_app.config.loading import read_document
 from fl_app.config.schema import Config
 from fl_app.launch.resources import cores
 
@@ -47,8 +49,17 @@ def flower(scratch: Path, repeats: int) -> None:
 
 def audit(scratch: Path, repeats: int) -> None:
     timings: Timings = defaultdict(list)
-    for edge in ["fedavg", "accuracy-filter", "class-audit"] * repeats:
-        timings["A", edge].append(contenders.hedgerow(workloads.workload_a(ROUNDS, edge), scratch))
+    defended = read_document("defended").settings
+    defences: dict[str, dict[str, Any]] = {
+        "`fedavg`": {},
+        "`accuracy-filter`": {"edge": "accuracy-filter"},
+        "`class-audit`": {"edge": "class-audit"},
+        "`class-audit` at both tiers": {"edge": "class-audit", "server": "class-audit"},
+        "All of `defended`": {key: defended[key] for key in ("edge", "server", "weight_averaging")},
+    }
+    for name in list(defences) * repeats:
+        config = workloads.workload_a(ROUNDS, **defences[name])
+        timings["A", name].append(contenders.hedgerow(config, scratch))
     _tabulate(timings)
 
 

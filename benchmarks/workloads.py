@@ -22,8 +22,8 @@ def _config(**overrides: Any) -> Config:
     return load_config(read_document("label-flip-cpu"), _PLAIN | overrides)
 
 
-def workload_a(rounds: int, edge: str = "fedavg", bf16: bool = False) -> Config:
-    return _config(rounds=rounds, edge=edge, **{"training.bf16": bf16})
+def workload_a(rounds: int, bf16: bool = False, **overrides: Any) -> Config:
+    return _config(**overrides | {"rounds": rounds, "training.bf16": bf16})
 
 
 def workload_b(rounds: int) -> Config:

@@ -1,4 +1,4 @@
-# The class audit's constants away from where they were set: other partitions, data and models.
+# `defended` beside the oracle with 80% flippers, and with BatchNorm and long local training.
 rounds: 40
 data:
   name: cifar10
@@ -9,16 +9,20 @@ data:
 topology: {clients: 50, edges: 5}
 model: {name: cnn}
 training: {epochs: 1, batch_size: 64, lr: 0.02, momentum: 0.9, weight_decay: 5e-4}
-edge: {name: class-audit}
-server: {name: fedavg}
-attack: {name: label-flip, clients: 0.4}
-calibrate: true
+edge: {name: class-audit, then: trigger-scan}
+server:
+  name: class-audit
+  then: {name: server-training, then: {name: server-momentum, mu: 0.7, eta: 5}}
+weight_averaging: 0.7
+attack: {name: label-flip, clients: 0.6}
 sweep:
-  grid: {seed: [10, 11, 12], edge: [oracle, class-audit]}
+  grid:
+    seed: [20, 21, 22]
+    edge: [oracle, {name: class-audit, then: trigger-scan}]
   rows:
-    - {data.partition: {name: dirichlet, alpha: 0.3}}
-    - {data.partition: iid}
-    - data: {name: pneumoniamnist, partition: {name: iid, amounts: random}}
-      topology: {clients: 10, edges: 2}
-      model: quantum
-      training: {batch_size: 32, lr: 0.01}
+    - {attack.clients: 0.8}
+    - rounds: 25
+      data.limit: 15000
+      model: {name: cnn, batch_norm: true, channels: [16, 32, 32]}
+      training.epochs: 5
+      training.lr: 0.05

@@ -1,4 +1,4 @@
-# The class audit, its rivals and the oracle against label flippers, on seeds never tuned on.
+# Rivals at the edges of `defended`, with the same help from the server, against 60% flippers.
 rounds: 40
 data:
   name: cifar10
@@ -9,28 +9,24 @@ data:
 topology: {clients: 50, edges: 5}
 model: {name: cnn}
 training: {epochs: 1, batch_size: 64, lr: 0.02, momentum: 0.9, weight_decay: 5e-4}
-edge: {name: class-audit}
-server: {name: fedavg}
-attack: {name: label-flip, clients: 0.4}
-calibrate: true
+edge: {name: class-audit, then: trigger-scan}
+server:
+  name: class-audit
+  then: {name: server-training, then: {name: server-momentum, mu: 0.7, eta: 5}}
+weight_averaging: 0.7
+attack: {name: label-flip, clients: 0.6}
 sweep:
-  grid: {seed: [10, 11, 12]}
-  rows:
-    - {attack.clients: 0.6, edge: fedavg}
-    - {attack.clients: 0.6, edge: class-audit}
-    - {attack.clients: 0.6, edge: oracle}
-    - {attack.clients: 0.6, edge: accuracy-filter}
-    - {attack.clients: 0.6, edge: {name: fltrust, alpha: 1.0}}
-    - {attack.clients: 0.6, edge: fedgreed}
-    - {attack.clients: 0.6, edge: geometric-median}
-    - {attack.clients: 0.6, edge: {name: centred-clipping, tau: 0.5, iterations: 3}}
-    - {attack.clients: 0.6, edge: median}
-    - {attack.clients: 0.6, edge: {name: trimmed-mean, true_attacker_count: true}}
-    - {attack.clients: 0.6, edge: {name: multikrum, true_attacker_count: true}}
-    - {attack.clients: 0.6, edge: {name: validation-only, passes: 4}}
-    - {attack.clients: 0.4, edge: oracle}
-    - {attack.clients: 0.4, edge: class-audit}
-    - {attack.clients: 0.2, edge: oracle}
-    - {attack.clients: 0.2, edge: class-audit}
-    - {attack.clients: 0.0, edge: fedavg}
-    - {attack.clients: 0.0, edge: class-audit}
+  grid:
+    seed: [20, 21, 22]
+    edge:
+      - fedavg
+      - accuracy-filter
+      - {name: fltrust, alpha: 1}
+      - {name: fedval, baseline: 10}
+      - flame
+      - fedgreed
+      - geometric-median
+      - {name: centred-clipping, tau: 0.5, iterations: 3}
+      - median
+      - {name: multikrum, true_attacker_count: true}
+      - validation-only

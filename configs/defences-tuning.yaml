@@ -9,26 +9,27 @@ data:
 topology: {clients: 50, edges: 5}
 model: {name: cnn}
 training: {epochs: 1, batch_size: 64, lr: 0.02, momentum: 0.9, weight_decay: 5e-4}
-edge: {name: class-audit}
-server: {name: fedavg}
+edge: {name: class-audit, then: trigger-scan}
+server:
+  name: class-audit
+  then: {name: server-training, then: {name: server-momentum, mu: 0.7, eta: 5}}
+weight_averaging: 0.7
 attack: {name: label-flip, clients: 0.6}
-calibrate: true
 sweep:
   grid: {seed: [0]}
   rows:
-    - {edge: {name: centred-clipping, tau: 0.1}}
-    - {edge: {name: centred-clipping, tau: 0.5}}
-    - {edge: {name: centred-clipping, tau: 2.0}}
-    - {edge: {name: centred-clipping, tau: 10.0}}
+    - {edge: {name: fltrust, alpha: 1}}
+    - {edge: {name: fltrust, alpha: 3}}
+    - {edge: {name: fedval, baseline: 10}}
+    - {edge: {name: fedval, baseline: 0}}
+    - {edge: {name: centred-clipping, tau: 0.1, iterations: 3}}
     - {edge: {name: centred-clipping, tau: 0.5, iterations: 3}}
-    - {edge: {name: fltrust, alpha: 0.3}}
-    - {edge: {name: fltrust, alpha: 1.0}}
-    - {edge: {name: fltrust, alpha: 3.0}}
-    - {edge: {name: fltrust, alpha: 10.0}}
-    - {edge: fedgreed}
-    - {edge: {name: fedgreed, at_most: 2}}
-    - {edge: geometric-median}
-    - {edge: {name: geometric-median, iterations: 3}}
-    - {edge: {name: validation-only, passes: 1}}
-    - {edge: {name: validation-only, passes: 2}}
-    - {edge: {name: validation-only, passes: 4}}
+    - {edge: {name: validation-only, passes: 1}, topology.edges: 1}
+    - {edge: {name: validation-only, passes: 1, lr_factor: 1}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}
+    - {edge: {name: validation-only, passes: 2, lr_factor: 1}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}
+    - {edge: {name: validation-only, passes: 4, lr_factor: 1}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}
+    - {edge: {name: validation-only, passes: 1, lr_factor: 2}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}
+    - {edge: {name: validation-only, passes: 2, lr_factor: 2}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}
+    - {edge: {name: validation-only, passes: 2, lr_factor: 2}, topology.edges: 1, server: fedavg, weight_averaging: 0.9}
+    - {edge: {name: validation-only, passes: 4, lr_factor: 2}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}
+    - {edge: {name: validation-only, passes: 2, lr_factor: 3}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}

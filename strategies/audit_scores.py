@@ -1,130 +1,146 @@
-"""The evidence of the class audit: which images an update was trained on, and under which labels.
+"""The evidence of the class audit: which examples an update was trained on, under which labels.
 
 Training on cats under the label "dog" raises the logit for dog most on cats, and less on whatever
-the model finds like a cat. Random steps show how alike it finds the classes. Divide that likeness
-out of an update's effect on each class, and what remains is the table of images against labels.
+the model finds like a cat. Divide that likeness out of an update's effect on each class, and what
+remains is the table of examples against labels. An honest client's lies on the diagonal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from strategies.arrays import Vector
-from strategies.logits import cross_entropy, softmax
-
-Classes = NDArray[np.intp]
+from strategies.arrays import Vector, normalised
+from strategies.logits import softmax
 
 _RIDGE = 0.3
-_LOPSIDED = 0.8
-"""An update claims every class, unless this share of its effect is the same on all images."""
-_STANDS_OUT = 0.3
-"""A class is claimed if its logit rises by this share of the largest rise."""
-_COMPETENT = 0.1
-"""The skill from which honest clients of many classes have little left to teach."""
-_UNAUDITED_SCORE = 0.05
-"""One class leaves nothing to tell apart. It passes, but hardly mends a bad record."""
+_CLAIM_SIZE = 1.2
+"""Claims are read from an effect of at most this many logits, so that none hides another."""
+_BAR = 0.9
+"""The match to beat, for a client that might be holding other classes than it claims."""
+_DOUBT = 0.65
+"""The share of what the model knows that a client may undo, if its data is merely different."""
+_LAG = 2.5
+"""How far an update may score below the best of its peers, unless it teaches plainly itself."""
+_RIVALRY, _MOST_RIVALRY = 1.5, 2.5
+"""What a plain match with a wrong class counts against the right one, and at most."""
+_SKEWED = -0.6
+"""Below this skewness, the few logits that stand out in an update are ones that it lowers."""
 
 
 @dataclass(frozen=True)
-class Evidence:
-    claimed: Classes
+class Finding:
     score: float
-    """How far the images behind the claimed labels are of those very classes. Above 0 is honest."""
-    gain: float = 0.0
-    """How far the whole update would lower the loss on the claimed classes, to first order."""
-    confusion: tuple[int, int] | None = None
-    """A claimed label and the other class whose images it was taught on, if there is one."""
+    """Above 0, the update's labels were taught on examples of those very classes."""
+    label: int
+    """The class that it teaches worst."""
+    source: int | None = None
+    """The other class that this label was plainly taught on, if there is one."""
     is_reversed: bool = False
 
 
+class ClassMeans:
+    """From logits for each example to tables of [class of the examples, logit]."""
+
+    def __init__(self, labels: NDArray[np.int64]) -> None:
+        # A class with no validation example has no row, so claims on it cannot be checked.
+        self.classes, rows, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        self._averaging = (np.eye(len(counts)) / counts)[rows].T
+
+    def __call__(self, logits: Vector) -> Vector:
+        table = self._averaging @ logits
+        return table - table.mean(axis=-1, keepdims=True)
+
+
 class Auditor:
-    """Reads the effects of steps from one model: the changes in its logits, [image, class]."""
+    """Reads the tables of updates' effects, against the global model's own table."""
 
-    def __init__(self, logits: Vector, random_effects: Vector, labels: NDArray[np.int64]) -> None:
-        # A class with no validation image can be neither claimed nor checked.
-        self.classes, self.labels, counts = np.unique(
-            labels, return_inverse=True, return_counts=True
+    def __init__(self, logits: Vector, labels: NDArray[np.int64], likeness: Vector) -> None:
+        self.logits, self.means = logits.astype(np.float64), ClassMeans(labels)
+        self.known, self.classes, count = self.means(logits), self.means.classes, len(likeness)
+        centring = np.eye(count) - 1 / count
+        # A client's class shares move a logit on all examples, and most on the most typical.
+        typical = likeness.mean(axis=1) + 1e-300
+        without_shares = np.eye(count) - typical[:, None] / typical.sum()
+        distinct = centring @ without_shares @ likeness @ centring
+        ridge = _RIDGE * np.trace(distinct) / count + 1e-30
+        unmixing = np.linalg.solve(distinct + ridge * np.eye(count), centring)
+        self._unmixing, self._known_origins = unmixing @ without_shares, unmixing @ self.known
+
+    def examine(self, table: Vector, *, is_trusted: bool = False, best: float = 0.0) -> Finding:
+        """`best` is what the best of the client's peers score, with no benefit of the doubt."""
+        finding, shift = self._match(table, self._claims(table), is_trusted, best), table.mean(0)
+        if np.mean(shift**3) < _SKEWED * shift.std() ** 3:  # as when an update's sign is flipped
+            lowered = self._claims(-table)
+            if (other := self._match(table, lowered, is_trusted, best)).score < finding.score:
+                return replace(other, is_reversed=self._match(-table, lowered, False, 0).score > 0)
+        return finding
+
+    def undoes(self, table: Vector) -> float:
+        """How many times over an update undoes the model's margin between its claimed classes."""
+        shares = self._claims(table)[self.classes]
+        contrast = np.diag(shares) * shares.sum() - np.outer(shares, shares)
+        known, change = (np.sum(contrast * each[:, self.classes]) for each in (self.known, table))
+        return float(-change / known) if known > 0 else 0.0
+
+    def forgetting(self, effect: Vector) -> float:
+        """The share of the model's own answers that `effect` undoes, among unclaimed classes."""
+        shares = normalised(_unclaimed(self._claims(self.means(effect))))
+        before, change = (each - each.mean(axis=0) for each in (self.logits, effect))
+        before -= (before @ shares)[:, None]
+        known = np.sum(before**2, axis=0) @ shares
+        return float(-np.sum(before * change, axis=0) @ shares / known) if known > 1e-12 else 0.0
+
+    def _claims(self, table: Vector) -> Vector:
+        """The class shares that an update speaks for: what the model predicts after it."""
+        scale = _CLAIM_SIZE / max(_CLAIM_SIZE, float(table.std()))
+        return softmax(self.known - self.known.mean(axis=0) + scale * table).mean(axis=0)
+
+    def _match(self, table: Vector, claims: Vector, is_trusted: bool, best: float) -> Finding:
+        own, known = (
+            ((origins - (origins @ claims)[:, None]) * claims)[:, self.classes]
+            for origins in (self._unmixing @ table, self._known_origins)
         )
-        self.logits = np.nan_to_num(logits).astype(np.float64)
-        self.averaging = (np.eye(len(counts)) / counts)[self.labels].T
-        """Takes values for each image to their mean over each class."""
-        responses = np.hstack([_centred(self._table(effect)) for effect in random_effects])
-        likeness = responses @ responses.T
-        ridge = _RIDGE * np.trace(likeness) / len(counts) + 1e-30
-        self.unmixing = np.linalg.inv(likeness + ridge * np.eye(len(counts)))
-        unbiased = self.logits[:, self.classes] - self._table(self.logits).mean(axis=0)
-        recall = np.trace(self.averaging @ softmax(unbiased)) / len(counts)
-        self.skill = max(0.0, float(recall * len(counts) - 1) / max(1, len(counts) - 1))
-
-    def examine(self, effect: Vector) -> Evidence:
-        table = self._table(effect)
-        origins = self.unmixing @ _centred(table)
-        shift = table.mean(axis=0)
-        claimed = np.arange(len(shift))
-        if len(shift) > 2 and len(shift) * shift @ shift > _LOPSIDED * np.sum(table**2):
-            # The rise of the claimed logits as a whole is large, and says nothing of the images.
-            origins -= np.outer(origins @ shift, shift) / (shift @ shift)
-            claimed, lowered = _standing_out(shift), _standing_out(-shift)
-            # An update with its sign flipped lowers a few classes, and seems to claim the others.
-            opposite = _match(-origins, lowered)
-            is_lowering = np.mean(shift**3) < -0.6 * shift.std() ** 3
-            if is_lowering and opposite > max(0.0, _match(origins, claimed)):
-                return Evidence(self.classes[lowered], -opposite - self._bar(2), is_reversed=True)
-        if len(claimed) < 2:
-            return Evidence(self.classes[claimed], _UNAUDITED_SCORE)
-        return Evidence(
-            self.classes[claimed],
-            score=_match(origins, claimed) - self._bar(len(claimed)),
-            gain=self.gain(effect, self.classes[claimed]),
-            confusion=self._confusion(origins, claimed),
+        if not own.any():
+            return Finding(_BAR, int(claims.argmax()))
+        lacking, doubt, undone = float(_unclaimed(claims).mean()), 0.0, 0.0
+        if is_trusted and np.trace(known) > 0:
+            doubt, undone = _DOUBT, max(0.0, -float(np.sum(own * known) / np.sum(known**2)))
+        # A client of most classes may have nothing left to teach, unless its peers plainly do.
+        favoured = own + min(doubt, 6 * undone + (1 - lacking) ** 3) * known
+        lenient = _diagonal(favoured) - (1 - lacking) * min(
+            _MOST_RIVALRY, _RIVALRY * _rivals(favoured)
+        )
+        strict = _diagonal(own + min(doubt, 1.5 * undone) * known) + max(
+            lacking - 1, _LAG - best if best > 0 else np.inf
+        )
+        bar = _BAR * lacking * claims[self.classes].sum() * (len(own) > 2)
+        source, label = np.unravel_index((own - np.diag(own)).argmax(), own.shape)
+        is_plain = len(own) < 5 or own[source, label] > 1.5 * own[:, label].std()
+        return Finding(
+            float(min(lenient, strict) - bar),
+            int(self.classes[label]),
+            int(self.classes[source]) if is_plain and source != label else None,
         )
 
-    def gain(self, effect: Vector, classes: Classes) -> float:
-        """How far `effect` lowers the loss on these classes, with all of them weighted alike."""
-        claimed = np.searchsorted(self.classes, classes)
-        rows = np.isin(self.labels, claimed)
-        labels = np.searchsorted(claimed, self.labels[rows])
-        weights = self.averaging[claimed].mean(axis=0)[rows]
-        before = self.logits[np.ix_(rows, classes)]
-        # Without each class's bias, which only reflects the client's class shares.
-        old, new = (
-            weights @ cross_entropy(logits - weights @ logits, labels)
-            for logits in (before, before + effect[np.ix_(rows, classes)])
-        )
-        return float(np.nan_to_num(old - new, nan=-np.inf))
 
-    def _table(self, effect: Vector) -> Vector:
-        """[class of the images, logit]"""
-        table = self.averaging @ np.nan_to_num(effect[:, self.classes], posinf=0, neginf=0)
-        return table - table.mean(axis=1, keepdims=True)
-
-    def _bar(self, claims: int) -> float:
-        """The match to beat. As the model learns, honest ones fade and false ones turn negative."""
-        is_broad = claims > 2 or claims == len(self.classes)
-        return 0.18 - 0.2 * self.skill - 0.3 * is_broad * min(1.0, self.skill / _COMPETENT)
-
-    def _confusion(self, origins: Vector, claimed: Classes) -> tuple[int, int] | None:
-        taught = _centred(origins[:, claimed])
-        excess = taught - taught[claimed, np.arange(len(claimed))]
-        source, label = np.unravel_index(excess.argmax(), excess.shape)
-        pair = self.classes[[claimed[label], source]].tolist()
-        return (pair[0], pair[1]) if excess.max() > 0 else None
+def _diagonal(table: Vector) -> float:
+    """The trace, in standard deviations of what shuffling the rows would give."""
+    return float(np.trace(table) / _spread(table))
 
 
-def _standing_out(shift: Vector) -> Classes:
-    rise = shift - np.median(shift)
-    return np.flatnonzero(rise > _STANDS_OUT * rise.max())
+def _rivals(table: Vector) -> float:
+    """The same for each label's likeliest other class, beyond what the luckiest of them gives."""
+    others = np.where(np.eye(len(table), dtype=bool), -np.inf, table).max(axis=0)
+    luck = table.std(axis=0) * NormalDist().inv_cdf(1 - 0.6 / len(table))
+    return max(0.0, float(np.sum(others - luck) / _spread(table)))
 
 
-def _match(origins: Vector, claimed: Classes) -> float:
-    """Trace over nuclear norm: 1 only if each label draws on its own class, in whatever amounts."""
-    if len(claimed) < 2:
-        return 0.0
-    taught = _centred(origins[:, claimed])
-    return float(np.trace(taught[claimed]) / (np.linalg.norm(taught, "nuc") + 1e-300))
+def _spread(table: Vector) -> float:
+    return float(np.sqrt(np.sum(table**2) / max(1, len(table) - 1) + 1e-300))
 
 
-def _centred(table: Vector) -> Vector:
-    unbiased = table - table.mean(axis=0)
-    return unbiased - unbiased.mean(axis=1, keepdims=True)
+def _unclaimed(claims: Vector) -> Vector:
+    """For each class, from 0 if it has an even share or more to 1 if it has none."""
+    return np.maximum(0, 1 - len(claims) * claims)

@@ -103,6 +103,8 @@ class Aggregator(Strategy):
     """Whether its result is all that it can hand on in a chain, as with a median."""
     optimises: bool = False
     """Whether it steps from one combined model, as server momentum does."""
+    needs_no_update: bool = False
+    """Whether it has something to add in a chain even when the stage before it keeps nobody."""
     _evaluates = True
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:

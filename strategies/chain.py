@@ -16,10 +16,8 @@ class Chain(Aggregator):
 
     def __init__(self, first: Aggregator, then: Aggregator) -> None:
         self.first, self.then = first, then
-
-    @property
-    def optimises(self) -> bool:  # type: ignore[override]
-        return self.first.optimises
+        self.optimises = first.optimises
+        self.needs_no_update = first.needs_no_update or then.needs_no_update
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         if not (earlier := self.first.instruct(number, offer)):
@@ -31,7 +29,9 @@ class Chain(Aggregator):
         verdicts = first.verdicts_on(updates, self.first)
         kept = kept_of(updates, verdicts)
         if first.model is None or (updates and not kept):
-            return Outcome(None, verdicts)
+            if not self.then.needs_no_update:
+                return Outcome(None, verdicts)
+            return Outcome(self.then.aggregate(model, [_as_one(model, [])]).model, verdicts)
         is_unspoken = not kept or any(verdict.kept is None for verdict in verdicts)
         hands_on_result = self.first.blends or self.then.optimises or is_unspoken
         if hands_on_result:

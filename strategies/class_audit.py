@@ -1,36 +1,44 @@
-"""The class audit: keeps clients that trained on the classes they claim, and bounds their steps."""
+"""The class audit: drops clients that taught wrong labels, and bounds what the others may do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt
 
-from strategies.arrays import Vector, Weights, flatten, normalised, unflatten
-from strategies.audit_scores import Auditor, Evidence
-from strategies.base import Aggregator, Outcome, Verdict, checked
+from strategies.arrays import (
+    Vector,
+    Weights,
+    cast_like,
+    flatten,
+    normalised,
+    unflatten,
+    weighted_mean,
+)
+from strategies.audit_scores import Auditor, Finding
+from strategies.base import Aggregator, Outcome, Verdict, checked, dropped
+from strategies.buffers import checked_buffers
+from strategies.comparison import is_plainly_better
 from strategies.context import StrategyContext
+from strategies.likeness import likeness
 from strategies.updates import Update
-from strategies.vectors import changes, clipping_factors, combined, norms
+from strategies.vectors import changes, clipping_factors, combined, mirrors, norms
 
-_STEP = 0.01
-"""Effects are read this share of the model's length away from it, where they are still linear."""
-_HARMFUL, _RUINOUS = -0.3, -1.0
-"""Gains that no good record excuses: in a round that fails the audit, and in any round."""
-_UNAUDITED_REACH = 0.25
-"""The share of the bound left to a one-class update, where others could be audited."""
-
-
-def objection(evidence: Evidence, threshold: float) -> str:
-    """Why a client's record is too poor, as far as this round shows."""
-    if evidence.score > threshold:
-        return "this round passes, but its recent rounds did not"
-    if evidence.is_reversed:
-        return "its update is the opposite of an honest one"
-    if evidence.confusion:
-        return "what it calls class {} looks like class {}".format(*evidence.confusion)
-    return "its update teaches too little about the classes that it claims"
+_STEP = 0.04
+"""Effects are read this share of the model's length away from it, where they are nearly linear."""
+_HARMLESS = 0.01
+"""A step of this share of the model's length is never clipped."""
+_ABSURD = 1e6
+_HUGE, _PLAINLY_HONEST = 3.0, 0.9
+"""A step of so many times the model's length must reach this score with no help."""
+_MOST_EVIDENCE = 2.0
+"""One round's score counts up to this, so that no round decides a record alone."""
+_GLARING = 2.0
+"""No record excuses a failed round that undoes the model's margin this many times over."""
+_FORGETTING = 0.45
+"""How much more of the unclaimed classes than its peers a client may undo. Twice that drops it."""
 
 
 def typical(lengths: Vector, merits: Vector) -> float:
@@ -57,96 +65,109 @@ class ClassAudit(Aggregator):
         self.context, self.threshold, self.history = context, threshold, history
         self.bound, self.probes = bound, probes
         self.scores: dict[int, list[float]] = {}
+        self.forgetting: dict[int, list[float]] = {}
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        auditor, evidence = self._examine(model, updates)
-        verdicts = [
-            self._judge(model, auditor, *pair) for pair in zip(updates, evidence, strict=True)
-        ]
-        kept = {i: found for i, found in enumerate(evidence) if verdicts[i].kept}
-        if not kept:
-            return Outcome(None, verdicts)
-        shares = normalised([updates[i].client_count for i in kept])
-        for i, share in zip(kept, shares.tolist(), strict=True):
-            verdicts[i] = replace(verdicts[i], weight=share)
-        chosen = [updates[i] for i in kept]
-        limits = list(self._limits(model, chosen, list(kept.values())))
-
-        def moved(weights: Vector) -> Weights:
-            """The model after the bounded steps, in these amounts."""
-            result = model
-            for names, steps, factors in limits:
-                result = unflatten(
-                    flatten(model, names) + combined(weights * factors, steps), result, names
-                )
-            return result
-
-        def bounded() -> list[Update]:
-            alone = np.eye(len(chosen))
-            return [replace(update, weights=moved(alone[n])) for n, update in enumerate(chosen)]
-
-        return Outcome(moved(shares), verdicts, bounded)
-
-    def _examine(self, model: Weights, updates: Sequence[Update]) -> tuple[Auditor, list[Evidence]]:
         names = self.context.parameters
         start, steps = flatten(model, names), changes(model, updates, names)
-        probes = self.context.rng.standard_normal((self.probes, len(start)), dtype=np.float32)
-        reach = _STEP * max(1.0, float(norms(start)))
-        factors = clipping_factors(np.concatenate([norms(steps), norms(probes)]), reach)
-        nearby = [
-            unflatten(start + factor * step, model, names)
-            for factor, step in zip(factors.tolist(), [*steps, *probes], strict=True)
+        size, lengths = float(norms(start)), norms(steps)
+        auditor, effects = self._effects(model, steps, lengths)
+        tables = auditor.means(effects)
+        merits = np.array([auditor.examine(table).score for table in tables])
+        best = float(np.quantile(merits, 0.85))
+        verdicts = [
+            self._judge(auditor, update, table, best)
+            if length
+            else dropped("it returned the model unchanged")
+            for update, table, length in zip(updates, tables, lengths, strict=True)
         ]
-        logits = self.context.logits([model, *nearby])
-        effects = (logits[1:] - logits[0]) / factors[:, None, None]
-        auditor = Auditor(logits[0], effects[len(steps) :], self.context.labels)
-        return auditor, [auditor.examine(effect) for effect in effects[: len(steps)]]
+        if not any(verdict.kept for verdict in verdicts) and self._help_together(model, updates):
+            verdicts = [replace(verdict, kept=True, reason="") for verdict in verdicts]
+        is_huge = lengths > np.where(merits < _PLAINLY_HONEST, _HUGE, _ABSURD) * (size or np.inf)
+        _drop(verdicts, np.flatnonzero(is_huge), "its update is far larger than the model")
+        _drop(verdicts, mirrors(steps, merits), "it is the opposite of the other updates' mean")
+        if not (kept := np.array([verdict.kept for verdict in verdicts], bool)).any():
+            return Outcome(None, verdicts)
 
-    def _judge(
-        self, model: Weights, auditor: Auditor, update: Update, evidence: Evidence
-    ) -> Verdict:
-        scores = [*self.scores.get(update.sender, []), evidence.score][-self.history :]
-        self.scores[update.sender] = scores
-        names = self.context.parameters
-        length = norms(changes(model, [update], names)[0])
-        least_gain = _RUINOUS if evidence.score > self.threshold else _HARMFUL
-        reason = ""
-        if not length:
-            reason = "it returned the model unchanged"
-        elif fmean(scores) <= self.threshold:
-            reason = objection(evidence, self.threshold)
-        elif len(evidence.claimed) < 2 and length > 3 * _size(model, names):
-            reason = "it claims one class, with an update far larger than the model"
-        elif evidence.gain < least_gain:  # only an estimate, so the model has the last word
-            [logits] = self.context.logits([update.weights])
-            if auditor.gain(logits - auditor.logits, evidence.claimed) < least_gain:
-                reason = "it tells its own classes apart far worse than the global model"
-                scores[-1] = min(scores[-1], _HARMFUL)
-        return Verdict(
-            kept=not reason,
-            weight=0.0,
-            score=fmean(scores),
-            threshold=self.threshold,
-            reason=reason,
+        # The model's own length is a limit that no majority can raise. Zeros set none.
+        radius = max(self.bound * typical(lengths[kept], merits[kept].clip(0)), _HARMLESS * size)
+        factors = clipping_factors(lengths, min(radius, size or np.inf))
+        losses = factors * list(map(auditor.forgetting, effects))
+        excess = self._beyond_peers(updates, losses, np.quantile(losses[kept], 0.3)) * kept
+        factors *= clipping_factors(excess, _FORGETTING) ** 2
+        spoils = (excess > 2 * _FORGETTING) & (excess > excess[kept].min())
+        _drop(verdicts, np.flatnonzero(spoils), "it spoils the classes that it does not claim")
+
+        chosen = np.flatnonzero(kept & ~spoils).tolist()
+        weights = normalised((kept & ~spoils) * [update.client_count for update in updates])
+        moved = unflatten(start + combined(weights * factors, steps), model, names)
+        sent = [updates[n].weights for n in chosen]
+        moved |= checked_buffers(self.context, moved, sent, weights[chosen])
+        moved = cast_like(moved, model)
+
+        def bounded() -> list[Update]:
+            rows = ((updates[n], start + factors[n] * steps[n]) for n in chosen)
+            return [replace(update, weights=unflatten(row, moved, names)) for update, row in rows]
+
+        verdicts = [replace(v, weight=w) for v, w in zip(verdicts, weights.tolist(), strict=True)]
+        return Outcome(moved, verdicts, bounded)
+
+    def _effects(self, model: Weights, steps: Vector, lengths: Vector) -> tuple[Auditor, Vector]:
+        """How each step changes the logits, going by its first stretch: [step, example, class]."""
+        context = self.context
+        start = flatten(model, context.parameters)
+        reach = _STEP * max(1.0, float(norms(start)))
+        factors = clipping_factors(lengths, reach)
+        nearby = [
+            unflatten(start + factor * step, model, context.parameters)
+            for factor, step in zip(factors.tolist(), steps, strict=True)
+        ]
+        logits = np.nan_to_num(context.logits([model, *nearby])).clip(-1e30, 1e30)
+        effects = np.nan_to_num((logits[1:] - logits[0]) / factors[:, None, None])
+        alike = likeness(context, model, self.probes, reach)
+        return Auditor(logits[0], context.labels, alike), effects
+
+    def _judge(self, auditor: Auditor, update: Update, table: Vector, best: float) -> Verdict:
+        record = self.scores.get(update.sender, [])
+        is_trusted = not record or fmean(record) > self.threshold
+        # An edge's mean of many clients can teach little even while each of them teaches much.
+        finding = auditor.examine(
+            table, is_trusted=is_trusted, best=best - 2 * (update.client_count > 1)
         )
+        evidence = float(np.clip(finding.score, -_MOST_EVIDENCE, _MOST_EVIDENCE))
+        record = self.scores[update.sender] = [*record, evidence][-self.history :]
+        is_glaring = finding.score <= self.threshold and auditor.undoes(table) > _GLARING
+        is_kept = fmean(record) > self.threshold and not is_glaring
+        reason = "" if is_kept else self._objection(finding)
+        return Verdict(kept=is_kept, score=fmean(record), threshold=self.threshold, reason=reason)
 
-    def _limits(
-        self, model: Weights, updates: Sequence[Update], evidence: Sequence[Evidence]
-    ) -> Iterator[tuple[Sequence[str], Vector, Vector]]:
-        """For the parameters, and for each buffer: the steps, and what clips each."""
-        merits = np.array([max(0.0, found.gain) for found in evidence])
-        audited = np.array([len(found.claimed) > 1 for found in evidence])
-        reach = np.where(audited | ~audited.any(), 1.0, _UNAUDITED_REACH)
-        parameters = self.context.parameters
-        for names in (parameters, *([name] for name in model if name not in parameters)):
-            steps = changes(model, updates, names)
-            lengths = norms(steps)
-            radius = self.bound * typical(lengths, merits)
-            if names is parameters:  # a limit that no majority can raise
-                radius = min(radius, _size(model, names))
-            yield names, steps, clipping_factors(lengths, radius * reach)
+    def _help_together(self, model: Weights, updates: Sequence[Update]) -> bool:
+        """The last word before a round is lost, since a model that stands still clears nobody."""
+        mean = weighted_mean([update.weights for update in updates], np.ones(len(updates)))
+        return not self.threshold and is_plainly_better(self.context, mean, than=model)
+
+    def _objection(self, finding: Finding) -> str:
+        label = self.context.class_name(finding.label)
+        if finding.score > self.threshold:
+            return "this round passes, but its recent rounds did not"
+        if finding.is_reversed:
+            return "its update is the opposite of an honest one"
+        if finding.source is None:
+            return f"different: what it calls {label} is like no one class of the validation set"
+        source = self.context.class_name(finding.source)
+        return f"mislabelled: what it calls {label} looks like {source}"
+
+    def _beyond_peers(self, updates: Sequence[Update], losses: Vector, peers: float) -> Vector:
+        """How much more each sender has lately forgotten than the gentler of its peers."""
+        excess = ((losses - max(0.0, peers)) / max(1.0, peers)).clip(0, 3)
+        for update, latest in zip(updates, excess.tolist(), strict=True):
+            record = [*self.forgetting.get(update.sender, []), latest]
+            self.forgetting[update.sender] = record[-self.history :]
+        return np.array([fmean(self.forgetting[update.sender]) for update in updates])
 
 
-def _size(model: Weights, names: Sequence[str]) -> float:
-    """The length of the parameters. A model of zeros sets no limit, or it could never move."""
-    return float(norms(flatten(model, names))) or np.inf
+def _drop(verdicts: list[Verdict], positions: NDArray[np.intp], reason: str) -> None:
+    for n in positions.tolist():
+        verdicts[n] = replace(
+            verdicts[n], kept=False, weight=0.0, reason=verdicts[n].reason or reason
+        )

@@ -1,6 +1,7 @@
 """What a strategy may ask of the machine that it runs on."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from strategies.arrays import Weights
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,20 +27,42 @@ class StrategyContext:
     parameters: Sequence[str]
     """The arrays that training moves. The rest are buffers, such as BatchNorm statistics."""
 
-    train: Callable[[Weights], Weights]
-    """Train on the validation examples as a client would on its own."""
+    train: Callable[..., Weights]
+    """Train weights on the validation examples as a client would on its own.
+
+    The keywords `lr_factor`, `epochs` and `augment` change the client's settings.
+    """
 
     rng: np.random.Generator
     """Derived from the seed, the round and the edge."""
 
+    classes: Sequence[str] = ()
+    """Their names, by label."""
+
+    module: Callable[[Weights], AbstractContextManager["nn.Module"]] | None = None
+    """Lends the PyTorch model with these weights, in evaluation mode, for a `with` block."""
+
+    inputs: Callable[[NDArray[np.int64]], "Tensor"] | None = None
+    """These rows of the validation examples, as that model takes them."""
+
+    def class_name(self, label: int) -> str:
+        name = self.classes[label] if label < len(self.classes) else str(label)
+        return f"class {name}" if name.isdigit() else f"'{name}'"
+
     @classmethod
     def from_torch(
-        cls, model: "nn.Module", data: Any, *, lr: float = 0.01, seed: int | None = None
+        cls,
+        model: "nn.Module",
+        data: Any,
+        *,
+        lr: float = 0.01,
+        seed: int | None = None,
+        classes: Sequence[str] = (),
     ) -> "StrategyContext":
         """For a plain Flower app, whose arrays are named as in the model's `state_dict`.
 
         `data` is the validation set: a DataLoader, a Dataset, or a pair of inputs and labels.
-        `lr` is that of `train`, which makes one pass of SGD.
+        `lr` is that of `train`, which makes one pass of SGD and does not augment.
         """
         from strategies.torch_context import TorchValidation
 
@@ -52,4 +75,7 @@ class StrategyContext:
             parameters=[name for name, parameter in named if parameter.requires_grad],
             train=validation.train,
             rng=rng,
+            classes=classes,
+            module=validation.lend,
+            inputs=lambda rows: validation.inputs[rows],
         )

@@ -1,6 +1,7 @@
 """Scores and trains a PyTorch model on a validation set, for strategies in a plain Flower app."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -39,14 +40,20 @@ class TorchValidation:
             outputs.append(torch.cat([model(batch) for batch in self.inputs.split(4 * _BATCH)]))
         return torch.stack(outputs).float().cpu().numpy()
 
-    def train(self, weights: Weights) -> Weights:
+    def lend(self, weights: Weights) -> AbstractContextManager[nn.Module]:
+        return nullcontext(self._loaded(weights).eval())
+
+    def train(
+        self, weights: Weights, *, lr_factor: float = 1.0, epochs: int = 1, augment: bool = False
+    ) -> Weights:
         model = self._loaded(weights).train()
-        optimizer = torch.optim.SGD(model.parameters(), self.lr)
-        order = torch.from_numpy(self.rng.permutation(len(self.labels)))
-        for rows in order.tensor_split(-(-len(order) // _BATCH)):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(self.inputs[rows]), self.labels[rows]).backward()
-            optimizer.step()
+        optimizer = torch.optim.SGD(model.parameters(), lr_factor * self.lr)
+        for _ in range(epochs):
+            order = torch.from_numpy(self.rng.permutation(len(self.labels)))
+            for rows in order.tensor_split(-(-len(order) // _BATCH)):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(self.inputs[rows]), self.labels[rows]).backward()
+                optimizer.step()
         return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
 
     def _loaded(self, weights: Weights) -> nn.Module:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from strategies.arrays import Weights
 from strategies.base import Aggregator, Instruction, Outcome, checked
@@ -11,18 +11,26 @@ from strategies.updates import Update
 
 
 class ValidationOnly(Aggregator):
-    """Asks no client, and trains on the validation images that the defences see."""
+    """Asks no client, and trains on the validation examples that the defences see."""
 
     needs_validation = True
 
     @checked
-    def __init__(self, context: StrategyContext, *, passes: PositiveInt = 1) -> None:
+    def __init__(
+        self,
+        context: StrategyContext,
+        *,
+        passes: PositiveInt = 1,
+        lr_factor: PositiveFloat = 1.0,
+        augment: bool = True,
+    ) -> None:
         self.context, self.passes = context, passes
+        self.lr_factor, self.augment = lr_factor, augment
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         return []
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
         for _ in range(self.passes):
-            model = self.context.train(model)
+            model = self.context.train(model, lr_factor=self.lr_factor, augment=self.augment)
         return Outcome(model)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from strategies.arrays import Vector, Weights, flatten, unflatten, weighted_mean
 from strategies.base import Aggregator, Outcome, Verdict, kept_of
@@ -12,6 +13,7 @@ from strategies.context import StrategyContext
 from strategies.updates import Update
 
 _VALUES_AT_ONCE = 100_000
+_MIRROR = -0.93
 
 
 def norms(vectors: Vector) -> Vector:
@@ -32,6 +34,24 @@ def blocks(rows: Vector, centre: Vector | None = None) -> Iterator[Vector]:
 def combined(weights: Vector, rows: Vector, centre: Vector | None = None) -> Vector:
     """`weights @ (rows - centre)`, which would otherwise copy all the rows at twice their size."""
     return np.concatenate([weights @ block for block in blocks(rows, centre)])
+
+
+def inner_products(rows: Vector, centre: Vector | None = None) -> Vector:
+    return np.sum([block @ block.T for block in blocks(rows, centre)], axis=0)
+
+
+def mirrors(rows: Vector, merits: Vector) -> NDArray[np.intp]:
+    """The rows that point straight against the sum of all those that are unlike them.
+
+    Updates from clients' own data never do. Of two sides that mirror each other, it is the worse.
+    """
+    products = inner_products(rows)
+    lengths = np.sqrt(np.diag(products))
+    unlike = products < 0.5 * np.outer(lengths, lengths)
+    rests = np.sqrt(np.maximum(0, np.sum((unlike @ products) * unlike, axis=1)))
+    is_mirror = np.sum(products * unlike, axis=1) < _MIRROR * lengths * rests
+    is_better = (is_mirror & unlike & (merits < merits[:, None])).any(axis=1)
+    return np.flatnonzero(is_mirror & ~is_better)
 
 
 def clipping_factors(lengths: Vector, radius: Vector | float) -> Vector:

@@ -6,7 +6,11 @@ ATTACKS = {
     "noise": "clients.attacks.forgeries:Noise",
     "scaling": "clients.attacks.forgeries:Scaling",
     "free-rider": "clients.attacks.forgeries:FreeRider",
-    "alie": "clients.attacks.alie:ALittleIsEnough",
+    "buffers": "clients.attacks.forgeries:ShiftedStatistics",
+    "alie": "clients.attacks.collusion:ALittleIsEnough",
+    "ipm": "clients.attacks.collusion:InnerProductManipulation",
+    "min-max": "clients.attacks.collusion:MinMax",
     "backdoor": "clients.attacks.backdoor:Backdoor",
     "blind-spot": "clients.attacks.blind_spot:BlindSpot",
+    "spurious": "clients.attacks.spurious:Spurious",
 }

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from clients.attacks.base import Attack
-from clients.data.examples import Examples
+from clients.attacks.base import Attack, Scene, Vector
+from clients.data.examples import Examples, Images
 from clients.errors import DataError
 from clients.tables.spec import Numbers, TableSpec
 
@@ -17,36 +17,70 @@ from clients.tables.spec import Numbers, TableSpec
 class Backdoor(Attack):
     """Marks a `share` of the examples, and labels those `target`.
 
-    An image gets a chequered corner. In a table, `columns` are set to the given values or, by
+    An image gets a chequered patch. In a table, `columns` are set to the given values or, by
     default, the first `size` numeric ones to a value beyond any in the validation rows.
     """
 
     target: NonNegativeInt = 0
     share: Annotated[float, Field(gt=0, le=1)] = 0.5
     size: PositiveInt = 3
+    place: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """The row and column where the patch begins. By default it fills the bottom right corner."""
     columns: dict[str, float | str] | None = None
+    scale: PositiveFloat = 1.0
+    """Bagdasaryan et al. (2020): the update is enlarged, to outlast the averaging."""
+    pieces: PositiveInt = 1
+    """Xie et al. (2020): each attacker plants one piece, and success is that of the whole."""
+    blend: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Chen et al. (2017): in place of a patch, mix this share of a noise image into each."""
 
     def poison(self, data: Examples, classes: int, rng: np.random.Generator) -> Examples:
         if self.target >= classes:
             raise DataError(f"attack.target is {self.target}, and there are {classes} classes")
         chosen, inputs = rng.random(len(data)) < self.share, data.inputs.copy()
-        inputs[chosen] = self._marked(data[chosen])
+        inputs[chosen] = self._marked(data[chosen], int(rng.integers(self.pieces)))
         return Examples(inputs, np.where(chosen, self.target, data.labels))
+
+    def forge(self, update: Vector, scene: Scene) -> Vector:
+        return self.scale * update
 
     def trigger(self, test: Examples) -> Examples:
         """Marked examples of the other classes, labelled `target`: accuracy here is success."""
         others = test[test.labels != self.target]
         return Examples(self._marked(others), np.full(len(others), self.target))
 
-    def _marked(self, examples: Examples) -> NDArray[Any]:
+    def _marked(self, examples: Examples, piece: int | None = None) -> NDArray[Any]:
         if isinstance(self.spec, TableSpec):
+            if self.blend or self.place:
+                raise DataError("attack.blend and attack.place are for images")
             numeric = [column for column in self.spec.columns if isinstance(column, Numbers)]
             if not (cells := self.columns or {c.name: c.values[-1] for c in numeric[: self.size]}):
                 raise DataError("the table has no numeric column, so set attack.columns")
-            return self.spec.assigned(examples.inputs, cells)
+            names = self._piece(np.array(list(cells)), piece).tolist()
+            return self.spec.assigned(examples.inputs, {name: cells[name] for name in names})
         if self.columns or not examples.are_images:
-            raise DataError("a backdoor marks a corner of an image, or the columns of a table")
-        stamped = examples.images.copy()
-        corner = stamped[:, -self.size :, -self.size :]
-        corner[:] = 255 * (np.indices(corner.shape[1:3]).sum(axis=0) % 2 == 0)[..., None]
-        return stamped
+            raise DataError("a backdoor marks a patch of an image, or the columns of a table")
+        return self._stamped(examples.images.copy(), piece)
+
+    def _stamped(self, images: Images, piece: int | None) -> Images:
+        sides = np.array(images.shape[1:3])
+        spots = np.argwhere(np.ones(sides if self.blend else np.minimum(sides, self.size)))
+        rows, columns = self._piece(spots, piece).T
+        if self.blend:
+            noise = np.random.default_rng(0).integers(0, 256, images.shape[1:])[rows, columns]
+            mixed = (1 - self.blend) * images[:, rows, columns] + self.blend * noise
+            images[:, rows, columns] = np.rint(mixed)
+            return images
+        last = sides - 1 - spots[-1]
+        top, left = self.place or last
+        if top > last[0] or left > last[1]:
+            raise DataError(f"attack.place: the patch fits only up to {last.tolist()}")
+        images[:, top + rows, left + columns] = 255 * ((rows + columns) % 2 == 0)[:, None]
+        return images
+
+    def _piece(self, whole: NDArray[Any], piece: int | None) -> NDArray[Any]:
+        if self.pieces > len(whole):
+            raise DataError(
+                f"attack.pieces is {self.pieces}, and the trigger has {len(whole)} parts"
+            )
+        return whole if piece is None else np.array_split(whole, self.pieces)[piece]

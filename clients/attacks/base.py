@@ -32,7 +32,7 @@ class Scene:
 
 
 class Attack(Client):
-    """Override `poison`, `forge`, any of a client's three hooks, or several."""
+    """Override `poison`, `forge`, `forge_buffers`, any of a client's three hooks, or several."""
 
     trains: ClassVar[bool] = True
     """False if `forge` ignores the attacker's own update, which then is zero."""
@@ -51,6 +51,10 @@ class Attack(Client):
     def forge(self, update: Vector, scene: Scene) -> Vector:
         """Return what to send for `update`: the trained parameters minus those received."""
         return update
+
+    def forge_buffers(self, buffers: dict[str, Vector], scene: Scene) -> dict[str, Vector]:
+        """Return what to send for the trained arrays that are not parameters."""
+        return buffers
 
     def loss(self, model: Any, inputs: Any, labels: Any) -> Any:
         return type(self.honest).loss(self.honest, model, inputs, labels)

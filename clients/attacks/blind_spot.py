@@ -1,4 +1,4 @@
-"""An adaptive attack, designed against `class-audit` with full knowledge of its rule."""
+"""An adaptive attack on any audit that checks only the classes which a client claims."""
 
 import math
 from dataclasses import dataclass
@@ -13,9 +13,8 @@ from clients.attacks.base import Attack, Scene, Vector
 class BlindSpot(Attack):
     """Trains honestly, then turns the output weights of the classes that it lacks against them.
 
-    The audit reads only the logits of claimed classes, and those stay exactly the honest ones.
-    The damage is sized so that the whole update is `budget` times the honest one, which at 2 is
-    about the audit's bound.
+    The logits of its own classes stay exactly the honest ones. The damage is sized so that the
+    whole update is `budget` times the honest one, which at 2 is about the audit's bound.
     """
 
     budget: PositiveFloat = 2.0

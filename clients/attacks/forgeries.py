@@ -39,6 +39,22 @@ class Noise(Attack):
         return self.sigma * scene.rng.standard_normal(len(update), dtype=np.float32)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShiftedStatistics(Attack):
+    """Trains honestly, and moves BatchNorm's running means by `shift` standard deviations."""
+
+    shift: float = 3.0
+
+    def forge_buffers(self, buffers: dict[str, Vector], scene: Scene) -> dict[str, Vector]:
+        layers = [name.removesuffix("mean") for name in buffers if name.endswith("running_mean")]
+        if not layers:
+            raise ValueError("`buffers` needs a model with BatchNorm")
+        return buffers | {
+            f"{k}mean": buffers[f"{k}mean"] + self.shift * np.sqrt(buffers[f"{k}var"])
+            for k in layers
+        }
+
+
 class FreeRider(Attack):
     """Returns the model that it received."""
 

@@ -77,9 +77,13 @@ class PlainPath:
         return torch.stack(outputs)
 
     def _inputs(self, inputs: Tensor) -> Tensor:
-        if inputs.dtype != torch.uint8:
-            return inputs.clone()  # a model may change its input in place
-        return normalise(inputs.permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout))
+        return as_inputs(inputs, self.layout)
+
+
+def as_inputs(stored: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    if stored.dtype != torch.uint8:
+        return stored.clone()  # a model may change its input in place
+    return normalise(stored.permute(0, 3, 1, 2).to(torch.float32, memory_format=layout))
 
 
 def load_weights(model: nn.Module, weights: Weights) -> nn.Module:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from clients.data.examples import Examples, Shape
 from clients.memory import is_out_of_memory
 from clients.training.jobs import Job, Path, Placed, Recipe, Trained, Weights
-from clients.training.plain import PlainPath, weights_of
+from clients.training.plain import PlainPath, as_inputs, load_weights, seeded, weights_of
 from clients.training.stacked import StackedPath
 
 
@@ -103,6 +104,14 @@ class Trainer:
         for job, state in zip(jobs, states, strict=True):
             job.rng.bit_generator.state = state
         return [self._train_stack(weights, [job], recipe)[0] for job in jobs]
+
+    @contextmanager
+    def lend(self, weights: Weights) -> Iterator[nn.Module]:
+        with seeded(0):
+            yield load_weights(self.path.model, weights).eval()
+
+    def inputs(self, examples: Placed, rows: NDArray[np.int64]) -> Tensor:
+        return as_inputs(examples.take(torch.tensor(rows, device=self.device)))
 
     def logits(self, models: Sequence[Weights], examples: Placed) -> NDArray[np.float32]:
         """[model, example, class]"""

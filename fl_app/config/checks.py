@@ -18,7 +18,8 @@ from fl_app.errors import InputError, blaming
 from fl_app.experiment.sources import holds_images, natural_clients
 from strategies.plugins import spelled_like, suggest
 
-_DEFAULT_NAMES = {"edge": "class-audit", "server": "fedavg", "attack": "label-flip"}
+_AUDIT = "class-audit"
+_DEFAULT_NAMES = {"edge": _AUDIT, "server": "fedavg", "attack": "label-flip"}
 
 
 def check(settings: Settings) -> Config:
@@ -53,6 +54,11 @@ def _with_defaults(given: Settings) -> Settings:
         _with_app_defaults(settings)
     if not is_flat(settings):
         settings.setdefault("edge", {})
+    edge = settings.get("edge")
+    if isinstance(edge, dict) and spelled_like(str(edge.get("name", _AUDIT)), [_AUDIT]):
+        server = settings.setdefault("server", {})
+        if isinstance(server, dict):
+            server.setdefault("name", _AUDIT)  # since an edge may lie too
     for key, name in _DEFAULT_NAMES.items():
         if isinstance(settings.get(key), dict):
             settings[key].setdefault("name", name)

@@ -255,12 +255,14 @@ class Config(Section):
     edge: Strategy | None = None
     """The edges' strategy: `class-audit` unless named. A flat federation has none."""
     server: Strategy = Strategy(name="fedavg")
-    """The global server's strategy and its options."""
+    """The global server's strategy: `class-audit` where the edges use it, else `fedavg`."""
     attack: Attack | None = None
     """The attack and its options: `label-flip` unless named. Absent, nobody attacks."""
     outliers: Outliers | None = None
     calibrate: bool = True
     """Fit one bias a class to the published model. Off by default without a validation set."""
+    weight_averaging: Annotated[Share, Field(lt=1)] = 0.0
+    """Publish a moving average of the weights, which keeps this share of itself in each round."""
     tensorboard: bool = False
     """Also log each round under `tensorboard/` in the run's folder. Needs that extra."""
     paper_accuracy: Share | None = None

@@ -18,7 +18,7 @@ from fl_app.experiment.topology import Layout
 from fl_app.experiment.warm_start import notes_in
 
 _UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
-_UNDEFENDED |= {"fedavgm", "fedadam", "fedyogi", "fedadagrad"}
+_UNDEFENDED |= {"server-training", "fedavgm", "fedadam", "fedyogi", "fedadagrad"}
 _NOT_FOR_APPS = {"epochs", "steps", "batch_size", "optimizer", "momentum", "weight_decay"}
 _MOST_NAMES, _MOST_VARIANTS = 20, 4
 
@@ -93,6 +93,7 @@ def held_out_counts(splits: Splits) -> str:
 def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> dict[str, str]:
     who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
     tiers = f"under {len(layout.edges)} edges" if layout.edges else "with no edges"
+    tiers = tiers.replace("under 1 edges", "under one edge")
     named = (config.model and _model_facts(config.model), config.client and config.client.name)
     trained = " by ".join(name for name in named if isinstance(name, str))
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""

@@ -90,9 +90,22 @@ class Runtime:
     def context(self, request: RoundRequest, rng: np.random.Generator) -> StrategyContext:
         batches = derive(self.config.seed, "validation batches", request.step)
 
-        def train(weights: Weights) -> Weights:
-            job, recipe = Job(self._resident, batches), self.recipe(replace(request, settings={}))
-            [(_, trained)] = self.trainer.train(weights, [job], recipe)
+        def train(
+            weights: Weights,
+            *,
+            lr_factor: float = 1.0,
+            epochs: int | None = None,
+            augment: bool = False,
+        ) -> Weights:
+            recipe = self.recipe(replace(request, settings={}))
+            recipe = replace(
+                recipe,
+                lr=lr_factor * recipe.lr,
+                epochs=epochs or recipe.epochs,
+                steps=None if epochs else recipe.steps,
+                augment=recipe.augment or (augment and self.encoded_scoring.are_images),
+            )
+            [(_, trained)] = self.trainer.train(weights, [Job(self._resident, batches)], recipe)
             if isinstance(trained, Exception):
                 raise trained
             return trained.weights
@@ -103,6 +116,9 @@ class Runtime:
             parameters=self.parameters(request.model),
             train=train,
             rng=rng,
+            classes=self.task.classes,
+            module=lambda weights: self.trainer.lend(weights),
+            inputs=lambda rows: self.trainer.inputs(self._resident, rows),
         )
 
     @cached_property

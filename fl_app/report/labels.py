@@ -22,7 +22,10 @@ _IGNORED = (
     "data.dir",
     "evaluate_every",
 )
-_METHOD = ("edge", "server", "model", "client", "training", "calibrate", "outliers.screen")
+_METHOD = (
+    *("edge", "server", "model", "client", "training"),
+    *("calibrate", "weight_averaging", "outliers.screen"),
+)
 _COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition", "training.schedule")
 _ATTACK_DEFAULTS = {
     f"attack.{key}": field.default for key, field in Attack.model_fields.items() if key != "clients"

@@ -84,7 +84,7 @@ def diagnose(
 
 def _why_dropped(config: Config, reasons: Counter[str]) -> str:
     reason = reasons.most_common(1)[0][0] if reasons else "unknown"
-    if "non-finite" in reason or "far worse" in reason:
+    if "non-finite" in reason or "far larger" in reason:
         cure = f"Training may have diverged: lower training.lr from {config.training.lr:g}."
     elif reason == NO_REPLY:
         cure = "Lower topology.dropout, or check that the clients are running."

@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -48,6 +48,12 @@ class Checkpoint:
     model: Weights
     states: dict[str, bytes]
     """Each strategy's state: the server's and, in simulation, the edges'."""
+    average: Weights = field(default_factory=dict)
+    """Under `weight_averaging`, the model to publish."""
+
+    @property
+    def published(self) -> Weights:
+        return self.average or self.model
 
 
 class RunFolder:
@@ -120,7 +126,8 @@ class RunFolder:
         if self.checkpoint_file.exists():
             arrays, _ = read_tensors(self.checkpoint_file)
             states = {name: state.tobytes() for name, state in _under("state/", arrays).items()}
-            checkpoint = Checkpoint(self.completed_rounds(), _under("model/", arrays), states)
+            model, average = _under("model/", arrays), _under("average/", arrays)
+            checkpoint = Checkpoint(self.completed_rounds(), model, states, average)
         header = csv_text([DECISION_COLUMNS]).encode()
         write_atomically(self.rounds_file, self.committed(self.rounds_file))
         write_atomically(self.decisions_file, self.committed(self.decisions_file) or header)
@@ -135,6 +142,7 @@ class RunFolder:
             self.decisions_file.name: append(self.decisions_file, csv_text(decisions)),
         }
         arrays = {f"model/{name}": values for name, values in checkpoint.model.items()}
+        arrays |= {f"average/{name}": values for name, values in checkpoint.average.items()}
         arrays |= {f"state/{k}": np.frombuffer(v, np.uint8) for k, v in checkpoint.states.items()}
         write_tensors(self.checkpoint_file, arrays, progress)
 

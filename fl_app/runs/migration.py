@@ -25,6 +25,9 @@ def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict
         stored = stored | {
             "model": {k: v for k, v in model.items() if k not in own} | {"arguments": own}
         }
+    for tier in ("edge", "server"):
+        if (stored.get(tier) or {}).get("name") == "validation-only":
+            stored = stored | {tier: {"augment": False} | stored[tier]}
     if has_own_data or data["name"].startswith(("/", "flwr:")):
         return stored | {"data": data | {"range": _SIXTEEN_BITS, "subfolders": True}}
     if data["name"] in medical.catalogue() and (data.get("size") or 0) >= 64:

@@ -78,7 +78,7 @@ class Recorder:
         config, number, figures = self.folder.config, checkpoint.round, UNMEASURED
         # The last five always, so that `accuracy_last5` does not depend on `evaluate_every`.
         if number > config.rounds - 5 or number % config.evaluate_every == 0:
-            figures, bias = self.evaluator.measure(checkpoint.model, number == config.rounds)
+            figures, bias = self.evaluator.measure(checkpoint.published, number == config.rounds)
             # The model goes first: a crash in between repeats the round, which gives the same.
             self._publish(checkpoint, bias)
         record = {"round": number} | figures | facts | {"train_loss": None}
@@ -92,7 +92,7 @@ class Recorder:
             self.on_round(record)
 
     def _publish(self, checkpoint: Checkpoint, bias: Vector) -> None:
-        model, network, task = checkpoint.model, self.network, self.network.task
+        model, network, task = checkpoint.published, self.network, self.network.task
         is_last = checkpoint.round == self.folder.config.rounds
         # The frozen arrays are written once, and only if they cannot be fetched again.
         adds_base = bool(network.digest) and is_last and not network.is_published

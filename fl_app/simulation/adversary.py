@@ -121,7 +121,7 @@ class Adversary:
     ) -> dict[int, Weights]:
         """What the attackers send for the models that they trained."""
         attackers = [client for client in models if client in self._active(request)]
-        if not (attackers and self.attack.overrides("forge")):
+        if not (attackers and any(map(self.attack.overrides, ("forge", "forge_buffers")))):
             return {client: models[client] for client in attackers}
         names = self.runtime.parameters(request.model)
         honest = [client for client in models if client not in self._active(request)]
@@ -146,7 +146,9 @@ class Adversary:
             try:
                 with np.errstate(all="ignore"):
                     sent = scene.model + attack.forge(updates[client], scene)
-                    forged[client] = unflatten(sent, models[client], names)
+                    buffers = {k: v for k, v in models[client].items() if k not in names}
+                    model = models[client] | attack.forge_buffers(buffers, scene)
+                    forged[client] = unflatten(sent, model, names)
             except Exception as error:  # a broken attack must not pass for a defeated one
                 raise RunError(f"the attack failed: {describe(error)}") from error
             states[key] = memory.save()

@@ -18,7 +18,7 @@ from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
 from fl_app.tiers.flower_client import first_model
 from fl_app.tiers.tier import Tier
-from strategies.arrays import Weights, fits, flatten
+from strategies.arrays import Weights, cast_like, fits, flatten, weighted_mean
 from strategies.flower_private import can_evaluate
 from strategies.metrics import values_of
 from strategies.vectors import norms
@@ -44,6 +44,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     if not fits(checkpoint.model, initial):
         raise RunError("the checkpoint does not fit the model, whose code must have changed")
     model, states = initial | checkpoint.model, dict(checkpoint.states)
+    average = checkpoint.average
     summarise(folder, "running")
     has_moved = any(map(has_changed, folder.rounds()))
 
@@ -62,9 +63,13 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
             facts["device"] = ", ".join(sorted(nodes.devices)) or device_name(runtime.device)
             facts["threads"] = thread_count(config)
             model, has_moved = result.model or model, has_moved or has_changed(facts)
+            if past := config.weight_averaging:
+                average = cast_like(
+                    weighted_mean([average or model, model], [past, 1 - past]), model
+                )
             metrics = values_of(result.means)
             if evaluates:
-                measured = tier.evaluate(replace(offer, model=model), send)
+                measured = tier.evaluate(replace(offer, model=average or model), send)
                 metrics |= {
                     "eval_" + k.removeprefix("eval_"): v for k, v in measured.metrics.items()
                 }
@@ -74,9 +79,8 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
                 saving.result()
             facts["seconds"] = (now := time.perf_counter()) - began
             began = now
-            saving = saver.submit(
-                recorder.record, Checkpoint(number, model, dict(states)), facts, metrics, decisions
-            )
+            checkpoint = Checkpoint(number, model, dict(states), average)
+            saving = saver.submit(recorder.record, checkpoint, facts, metrics, decisions)
         if saving:
             saving.result()
 

@@ -33,14 +33,14 @@ class Blobs:
     def honest(self, classes):
         return self.train(self.model, classes)
 
-    def flipper(self, classes):
-        return self.train(self.model, classes, lambda y: self.classes - 1 - y)
+    def flipper(self, classes, steps=30):
+        return self.train(self.model, classes, lambda y: self.classes - 1 - y, steps)
 
     def audit(self):
         def logits(models):
             return np.array([self.x @ model["w"] for model in models], dtype=np.float32)
 
-        return ClassAudit(context(labels=self.y, logits=logits))
+        return ClassAudit(context(labels=self.y, logits=logits, classes="abcdefghij"))
 
     def judge(self, *models):
         return self.audit().aggregate(self.model, updates(*models))
@@ -83,38 +83,53 @@ def test_honest_clients_of_one_class_stay():
     assert all(kept(blobs.judge(*(blobs.honest([label]) for label in range(10)))))
 
 
-def test_free_riders_and_overflowing_models_are_named():
+def test_free_riders_and_overflowing_models_are_dropped():
     blobs = Blobs()
     with np.errstate(all="ignore"):
         outcome = blobs.judge(blobs.model, {"w": np.sign(blobs.model["w"]) * 3e38})
     assert "unchanged" in outcome.verdicts[0].reason
-    assert "far worse" in outcome.verdicts[1].reason
+    assert "far larger" in outcome.verdicts[1].reason
 
 
 def test_a_flipper_is_told_which_images_it_mislabelled():
     blobs = Blobs()
     [verdict] = blobs.judge(blobs.flipper((0, 1))).verdicts
     assert verdict.reason in (
-        "what it calls class 9 looks like class 0",
-        "what it calls class 8 looks like class 1",
+        "mislabelled: what it calls 'j' looks like 'a'",
+        "mislabelled: what it calls 'i' looks like 'b'",
     )
 
 
-def test_an_edge_of_noise_alone_gives_no_model():
+def test_most_noise_is_dropped_at_first_sight():
     blobs = Blobs()
     noisy = [{"w": blobs.model["w"] + blobs.rng.normal(size=(41, 10))} for _ in range(30)]
-    assert blobs.judge(*noisy).model is None
+    assert np.mean(kept(blobs.judge(*noisy))) < 0.3
 
 
 @pytest.mark.parametrize("scale", [1, 1e-3])
-def test_the_size_of_an_update_hides_neither_a_flip_of_labels_nor_of_sign(scale):
+def test_the_size_of_an_update_does_not_hide_a_flip_of_labels(scale):
     blobs = Blobs()
     start = blobs.model["w"]
     honest, flipper = (
         model["w"] - start for model in (blobs.honest((0, 1)), blobs.flipper((0, 1)))
     )
-    outcome = blobs.judge(*({"w": start + scale * step} for step in (honest, flipper, -honest)))
-    assert kept(outcome) == [True, False, False]
+    peers = [blobs.honest(range(10))["w"] - start for _ in range(2)]
+    steps = (*peers, honest, flipper)
+    outcome = blobs.judge(*({"w": start + scale * step} for step in steps))
+    assert kept(outcome) == [True, True, True, False]
+
+
+def test_a_flipped_sign_is_named():
+    blobs = Blobs()
+    [verdict] = blobs.judge({"w": 2 * blobs.model["w"] - blobs.honest((0, 1))["w"]}).verdicts
+    assert "opposite of an honest one" in verdict.reason
+
+
+def test_no_record_freezes_a_model_that_the_clients_together_plainly_improve():
+    blobs = Blobs()
+    audit, sent = blobs.audit(), updates(*(blobs.honest(range(10)) for _ in range(2)))
+    audit.scores = {update.sender: [-2.0] * 10 for update in sent}
+    assert kept(audit.aggregate(blobs.model, sent)) == [True, True]
 
 
 def test_a_class_without_validation_images_is_left_out():
@@ -139,15 +154,47 @@ def test_a_crowd_without_merit_cannot_set_the_bound():
     assert typical(np.array([1e-9, 1e-9, 1e-9, 2, 1e9]), np.array([0, 0, 0, 0.3, 0])) == 2
 
 
-def test_a_good_record_does_not_cover_a_glaring_round():
+def test_a_good_record_runs_out_and_never_covers_a_glaring_round():
     blobs = Blobs()
     audit = blobs.audit()
     for _ in range(9):
         audit.aggregate(blobs.model, updates(blobs.honest((0, 1))))
-    assert kept(audit.aggregate(blobs.model, updates(blobs.flipper((0, 1))))) == [False]
+    assert kept(audit.aggregate(blobs.model, updates(blobs.flipper(range(10), 300)))) == [False]
+    turncoat = [
+        kept(audit.aggregate(blobs.model, updates(blobs.flipper((0, 1))))) for _ in range(7)
+    ]
+    assert turncoat[-1] == [False]
 
 
 def test_example_counts_play_no_part():
     blobs = Blobs()
     pair = updates(blobs.honest((0, 1)), blobs.honest((2, 3)), examples=[1, 10**6])
     assert [v.weight for v in blobs.audit().aggregate(blobs.model, pair).verdicts] == [0.5, 0.5]
+
+
+def test_updates_that_cancel_the_others_are_dropped_whatever_their_size():
+    blobs = Blobs()
+    start, honest = blobs.model["w"], [blobs.honest((n, n + 1)) for n in range(0, 8, 2)]
+    mean = np.mean([model["w"] - start for model in honest], axis=0)
+    for epsilon in (0.1, 2, 10):
+        outcome = blobs.judge(*honest, *[{"w": start - epsilon * mean}] * 6)
+        assert kept(outcome) == [True] * 4 + [False] * 6
+
+
+def test_damage_to_unclaimed_classes_is_dropped():
+    blobs = Blobs()
+    honest = [blobs.honest((n, n + 1)) for n in range(0, 8, 2)]
+    spoiled = honest[0]["w"].copy()
+    spoiled[:, 2:] = -blobs.model["w"][:, 2:]
+    assert kept(blobs.judge(*honest, {"w": spoiled})) == [True] * 4 + [False]
+
+
+def test_a_majority_cannot_move_a_buffer_far():
+    blobs = Blobs()
+    buffer = {"norm.running_mean": np.zeros(4, np.float32)}
+    sent = [
+        blobs.honest((0, 1)) | {"norm.running_mean": np.full(4, value, np.float32)}
+        for value in (0.1, 0.1, 1e6, 1e6, 1e6)
+    ]
+    outcome = blobs.audit().aggregate(blobs.model | buffer, updates(*sent))
+    assert np.abs(outcome.model["norm.running_mean"]).max() < 3

@@ -4,6 +4,8 @@ import pytest
 from strategies import registry
 from strategies.centred_clipping import CentredClipping
 from strategies.fedgreed import FedGreed
+from strategies.fedval import FedVal
+from strategies.flame import Flame
 from strategies.fltrust import FLTrust
 from strategies.logits import calibration_bias, softmax
 from tests.support import context, play, reply, updates, vector
@@ -101,3 +103,25 @@ def test_calibration_matches_the_class_shares_and_spares_unseen_classes():
     bias = calibration_bias(logits, labels)
     assert softmax(logits + bias).mean(axis=0) == pytest.approx([0.2, 0.3, 0.5, 0], abs=1e-4)
     assert bias[3] == 0
+
+
+def test_fedval_gives_points_for_each_class_and_overall():
+    def logits(models):  # w is the margin on the one example of each class
+        return np.array([np.diag(model["w"]) for model in models])
+
+    strategy = FedVal(context(logits=logits), baseline=2)
+    outcome = strategy.aggregate(vector(0, 0), updates(vector(2, 2), vector(-2, -2)))
+    # Each lies one mean absolute deviation from the mean: 2 * (3 + 2) + (2 + 2), and the opposite.
+    assert [verdict.score for verdict in outcome.verdicts] == pytest.approx([14, -2])
+    assert outcome.model["w"] == pytest.approx([2, 2])
+
+
+def test_flame_keeps_the_majoritys_cluster_clipped_to_the_median_length():
+    rng, start = np.random.default_rng(0), np.ones(50, np.float32)
+    steps = [*(1 + 0.01 * rng.normal(size=(6, 50))), *(20 * rng.normal(size=(3, 50)))]
+    sent = updates(*({"w": (start + step).astype(np.float32)} for step in steps))
+    quiet, noisy = (Flame(context(), noise=n).aggregate({"w": start}, sent) for n in (0, 0.1))
+    assert sum(v.kept for v in quiet.verdicts[:6]) >= 5
+    assert not any(v.kept for v in quiet.verdicts[6:])
+    assert quiet.model["w"] == pytest.approx(2 * start, abs=0.05)
+    assert np.std(noisy.model["w"] - quiet.model["w"]) == pytest.approx(0.1 * 50**0.5, rel=0.3)
