@@ -8,4 +8,4 @@ model: {name: mlp}
 edge: {name: class-audit}
 attack: {name: label-flip, clients: 0.4}
 sweep:
-  grid: {seed: [0, 1, 2], edge: [fedavg, class-audit, oracle]}
+  grid: {seed: [20, 21, 22], edge: [fedavg, class-audit, oracle]}

@@ -13,4 +13,4 @@ edge: {name: class-audit}
 server: {name: server-momentum, mu: 0.7, eta: 3}
 attack: {name: label-flip, clients: 0.6}
 sweep:
-  grid: {seed: [0, 1, 2], edge: [fedavg, validation-only, class-audit, oracle]}
+  grid: {seed: [20, 21, 22], edge: [fedavg, validation-only, class-audit, oracle]}
