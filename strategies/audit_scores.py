@@ -86,6 +86,8 @@ class Auditor:
 
     def forgetting(self, effect: Vector) -> float:
         """The share of the model's own answers that `effect` undoes, among unclaimed classes."""
+        if len(effect) < effect.shape[1]:  # with fewer examples than classes it would be chance
+            return 0.0
         shares = normalised(_unclaimed(self._claims(self.means(effect))))
         before, change = (each - each.mean(axis=0) for each in (self.logits, effect))
         before -= (before @ shares)[:, None]

@@ -158,7 +158,7 @@ def test_the_audit_in_a_plain_flower_app_logs_whom_it_drops(project, caplog, cap
     torch.manual_seed(0)
     with caplog.at_level(logging.WARNING, "flwr"):
         server(InProcessGrid(range(8), answer), context(0))
-    assert "Round 4: dropped node 5: what it calls" in caplog.text
+    assert "Round 4: dropped node 5: mislabelled: what it calls" in caplog.text
     assert "'num-kept': 6, 'num-dropped': 2" in (printed := capsys.readouterr().out)
     assert "train_loss" in printed
 

@@ -190,6 +190,7 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize("name", ATTACKS.built_in)
 def test_each_attack_does_its_damage_to_a_plain_mean(simulate, clean, name):
     strength = {"alie": "attack.z=3", "blind-spot": "attack.budget=8"}.get(name, "")
+    strength += " model.batch_norm=true attack.shift=10" * (name == "buffers")
     summary = simulate(
         LEARNS, f"edge=fedavg attack.name={name} attack.clients=0.6", strength
     ).summary()

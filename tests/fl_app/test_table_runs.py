@@ -96,7 +96,8 @@ def test_every_strategy_runs_on_a_table(on_table, name):
 
 @pytest.mark.parametrize("name", ATTACKS.built_in)
 def test_every_attack_runs_on_a_table(on_table, name):
-    summary = on_table(f"attack.name={name} edge=fedavg attack.clients=0.6 rounds=5").summary()
+    attack = f"attack.name={name} attack.clients=0.6 model.batch_norm={name == 'buffers'}"
+    summary = on_table(attack, "edge=fedavg rounds=5").summary()
     assert summary["malicious_kept"] == 1
     assert name != "backdoor" or summary["backdoor_success"] > 0.9
 
