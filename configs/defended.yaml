@@ -18,8 +18,8 @@ attack: {name: label-flip, clients: 0.6}
 sweep:
   grid: {seed: [20, 21, 22]}
   rows:
+    - {edge: fedavg, server: fedavg, weight_averaging: 0}
     - {}
     - {edge: oracle}
-    - {edge: fedavg, server: fedavg, weight_averaging: 0}
     - # No clients at all, at the best settings that defences-tuning found.
       {edge: {name: validation-only, passes: 1, lr_factor: 2}, topology.edges: 1, server: fedavg, weight_averaging: 0.8}

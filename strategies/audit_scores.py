@@ -25,6 +25,7 @@ _LAG = 2.5
 """How far an update may score below the best of its peers, unless it teaches plainly itself."""
 _RIVALRY, _MOST_RIVALRY = 1.5, 2.5
 """What a plain match with a wrong class counts against the right one, and at most."""
+_FEW = 0.2
 _SKEWED = -0.6
 """Below this skewness, the few logits that stand out in an update are ones that it lowers."""
 
@@ -83,6 +84,9 @@ class Auditor:
         contrast = np.diag(shares) * shares.sum() - np.outer(shares, shares)
         known, change = (np.sum(contrast * each[:, self.classes]) for each in (self.known, table))
         return float(-change / known) if known > 0 else 0.0
+
+    def lacks_classes(self, table: Vector) -> bool:
+        return bool(_unclaimed(self._claims(table)).mean() > _FEW)
 
     def forgetting(self, effect: Vector) -> float:
         """The share of the model's own answers that `effect` undoes, among unclaimed classes."""

@@ -23,7 +23,7 @@ def checked_buffers(
     `model` has the round's new parameters, and the last round's buffers.
     """
     old = {name: values for name, values in model.items() if name not in context.parameters}
-    if not old:
+    if all(np.array_equal(each[name], old[name]) for each in sent for name in old):
         return {}
     trusted = old | _measured(context, model)
     mean = weighted_mean(

@@ -30,9 +30,9 @@ _STEP = 0.04
 """Effects are read this share of the model's length away from it, where they are nearly linear."""
 _HARMLESS = 0.01
 """A step of this share of the model's length is never clipped."""
-_ABSURD = 1e6
-_HUGE, _PLAINLY_HONEST = 3.0, 0.9
-"""A step of so many times the model's length must reach this score with no help."""
+_HUGE, _ABSURD = 3.0, 1e6
+"""In lengths of the model: a step that must match with no help, and one that never passes."""
+_PLAINLY_HONEST = 0.9
 _MOST_EVIDENCE = 2.0
 """One round's score counts up to this, so that no round decides a record alone."""
 _GLARING = 2.0
@@ -85,7 +85,8 @@ class ClassAudit(Aggregator):
             verdicts = [replace(verdict, kept=True, reason="") for verdict in verdicts]
         is_huge = lengths > np.where(merits < _PLAINLY_HONEST, _HUGE, _ABSURD) * (size or np.inf)
         _drop(verdicts, np.flatnonzero(is_huge), "its update is far larger than the model")
-        _drop(verdicts, mirrors(steps, merits), "it is the opposite of the other updates' mean")
+        standings = np.array([v.score or 0.0 for v in verdicts]) + 1e-3 * merits  # to break ties
+        _drop(verdicts, mirrors(steps, standings), "it is the opposite of the other updates' mean")
         if not (kept := np.array([verdict.kept for verdict in verdicts], bool)).any():
             return Outcome(None, verdicts)
 
@@ -95,7 +96,8 @@ class ClassAudit(Aggregator):
         losses = factors * list(map(auditor.forgetting, effects))
         excess = self._beyond_peers(updates, losses, np.quantile(losses[kept], 0.3)) * kept
         factors *= clipping_factors(excess, _FORGETTING) ** 2
-        spoils = (excess > 2 * _FORGETTING) & (excess > excess[kept].min())
+        spoils = excess > max(2 * _FORGETTING, excess[kept].min())
+        spoils &= list(map(auditor.lacks_classes, tables))
         _drop(verdicts, np.flatnonzero(spoils), "it spoils the classes that it does not claim")
 
         chosen = np.flatnonzero(kept & ~spoils).tolist()
@@ -144,7 +146,7 @@ class ClassAudit(Aggregator):
     def _help_together(self, model: Weights, updates: Sequence[Update]) -> bool:
         """The last word before a round is lost, since a model that stands still clears nobody."""
         mean = weighted_mean([update.weights for update in updates], np.ones(len(updates)))
-        return not self.threshold and is_plainly_better(self.context, mean, than=model)
+        return self.threshold <= 0 and is_plainly_better(self.context, mean, than=model)
 
     def _objection(self, finding: Finding) -> str:
         label = self.context.class_name(finding.label)

@@ -7,7 +7,6 @@ from strategies.audit_scores import ClassMeans
 from strategies.context import StrategyContext
 from strategies.vectors import norms
 
-_BATCH = 256
 _WIDTH = 16_384
 _SAMPLES = 20
 
@@ -23,15 +22,18 @@ def _gradients(context: StrategyContext, model: Weights) -> Vector:
     """Of one random mixture of the logits, as a mean over each class."""
     import torch
 
+    from strategies.torch_context import is_large
+
     assert context.module and context.inputs
     rows, mixture = [], None
     with context.module(model) as module, torch.enable_grad():
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        at_once = 16 if is_large(module) else 256
         size = sum(parameter.numel() for parameter in parameters)
         signs = parameters[0].new_tensor(context.rng.integers(0, 2, size, np.int8)) * 2 - 1
         for label in np.unique(context.labels):
             members, total = np.flatnonzero(context.labels == label), torch.zeros_like(signs)
-            for batch in np.array_split(members, -(-len(members) // _BATCH)):
+            for batch in np.array_split(members, -(-len(members) // at_once)):
                 logits = module(context.inputs(batch))
                 if mixture is None:
                     mixture = logits.new_tensor(context.rng.standard_normal(logits.shape[1]))

@@ -61,6 +61,11 @@ class TorchValidation:
         return self.model
 
 
+def is_large(model: nn.Module) -> bool:
+    """Whether a backward pass over hundreds of examples at once might not fit in memory."""
+    return sum(parameter.numel() for parameter in model.parameters()) > 500_000
+
+
 def _pair(batch: Any) -> tuple[Tensor, Tensor]:
     if isinstance(batch, Mapping):  # as Flower Datasets gives them
         if len(batch) != 2 or "label" not in batch:

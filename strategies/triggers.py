@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from strategies.arrays import Vector, Weights
 from strategies.context import StrategyContext
+from strategies.torch_context import is_large
 
 Forward = Callable[[Tensor], Tensor]
 
 _SEARCH_STEPS, _SEARCH_BATCH = 15, 8
 _UNLEARNING_STEPS, _UNLEARNING_BATCH = 10, 32
 _PROBES = 48
-_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Triggers:
     def joined(cls, parts: Sequence["Triggers"]) -> "Triggers":
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
-    def __getitem__(self, rows: Tensor | slice) -> "Triggers":
+    def __getitem__(self, rows: Tensor) -> "Triggers":
         return Triggers(self.targets[rows], self.masks[rows], self.patterns[rows])
 
     def __len__(self) -> int:
@@ -40,13 +40,9 @@ class Triggers:
 
     def logits(self, model: Forward, inputs: Tensor) -> Tensor:
         """For each trigger, the mean of its class's logit on these inputs once they are stamped."""
-        found = []
-        for start in range(0, len(self), _AT_ONCE):
-            some = self[start : start + _AT_ONCE]
-            stamped = torch.lerp(inputs, some.patterns[:, None], some.masks[:, None])
-            logits = _centred(model(stamped.flatten(0, 1))).unflatten(0, (len(some), -1)).mean(1)
-            found.append(logits.gather(1, some.targets[:, None])[:, 0])
-        return torch.cat(found)
+        stamped = torch.lerp(inputs, self.patterns[:, None], self.masks[:, None])
+        logits = _centred(model(stamped.flatten(0, 1))).unflatten(0, (len(self), -1)).mean(1)
+        return logits.gather(1, self.targets[:, None])[:, 0]
 
 
 class Workbench:
@@ -59,7 +55,9 @@ class Workbench:
         self.probes = self._draw(_PROBES)
         self.is_image = self.probes.ndim == 4
         over = (0, 2, 3) if self.is_image else (0,)
-        self.low, self.high = self.probes.amin(over, True), self.probes.amax(over, True)
+        low, high = self.probes.amin(over, True), self.probes.amax(over, True)
+        beyond = 0 if self.is_image else (high - low) / 3  # a column can hold what none has held
+        self.low, self.high = low - beyond, high + beyond
 
     def invert(
         self, model: Weights, targets: list[int] | None, side: float, against: Weights | None = None
@@ -76,7 +74,7 @@ class Workbench:
                 return module(inputs) - before
 
             classes = targets or range(module(self.probes[:2].clone()).shape[1])
-            groups = torch.tensor(classes, device=self.probes.device).split(_AT_ONCE)
+            groups = torch.tensor(classes, device=self.probes.device).split(_at_once(module))
             return Triggers.joined([self._ascend(forward, group, side) for group in groups])
 
     def responses(self, model: Weights, parts: Sequence[Triggers]) -> tuple[Vector, Vector]:
@@ -84,7 +82,9 @@ class Workbench:
         triggers = Triggers.joined(parts)
         with self.module(model) as module, torch.no_grad():
             clean = _centred(module(self.probes.clone()))
-            rise = triggers.logits(module, self.probes) - clean.mean(0)[triggers.targets]
+            groups = torch.arange(len(triggers)).split(_at_once(module))
+            stamped = torch.cat([triggers[rows].logits(module, self.probes) for rows in groups])
+            rise = stamped - clean.mean(0)[triggers.targets]
         return clean.cpu().numpy(), rise.cpu().numpy()
 
     def unlearn(self, model: Weights, parts: Sequence[Triggers], reach: float) -> Weights:
@@ -136,6 +136,11 @@ class Workbench:
 
     def _draw(self, count: int) -> Tensor:
         return self.inputs(self.context.rng.integers(len(self.context.labels), size=count))
+
+
+def _at_once(model: nn.Module) -> int:
+    """How many triggers share a pass."""
+    return 2 if is_large(model) else 16
 
 
 def _centred(logits: Tensor) -> Tensor:

@@ -40,17 +40,20 @@ def inner_products(rows: Vector, centre: Vector | None = None) -> Vector:
     return np.sum([block @ block.T for block in blocks(rows, centre)], axis=0)
 
 
-def mirrors(rows: Vector, merits: Vector) -> NDArray[np.intp]:
+def mirrors(rows: Vector, standings: Vector) -> NDArray[np.intp]:
     """The rows that point straight against the sum of all those that are unlike them.
 
-    Updates from clients' own data never do. Of two sides that mirror each other, it is the worse.
+    Updates from clients' own data never do. Of two that mirror each other, it is the one in worse
+    standing.
     """
     products = inner_products(rows)
     lengths = np.sqrt(np.diag(products))
-    unlike = products < 0.5 * np.outer(lengths, lengths)
+    cosines = products / (np.outer(lengths, lengths) + 1e-300)
+    unlike = cosines < 0.5
     rests = np.sqrt(np.maximum(0, np.sum((unlike @ products) * unlike, axis=1)))
     is_mirror = np.sum(products * unlike, axis=1) < _MIRROR * lengths * rests
-    is_better = (is_mirror & unlike & (merits < merits[:, None])).any(axis=1)
+    faces = (is_mirror & unlike) | (cosines < _MIRROR)
+    is_better = (faces & (standings < standings[:, None])).any(axis=1)
     return np.flatnonzero(is_mirror & ~is_better)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from clients.attacks.base import Attack, Scene, Vector
+from clients.errors import DataError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +46,12 @@ class ShiftedStatistics(Attack):
 
     shift: float = 3.0
 
-    def forge_buffers(self, buffers: dict[str, Vector], scene: Scene) -> dict[str, Vector]:
+    def forge_buffers(self, buffers: dict[str, Vector], scene: Scene | None) -> dict[str, Vector]:
         layers = [name.removesuffix("mean") for name in buffers if name.endswith("running_mean")]
         if not layers:
-            raise ValueError("`buffers` needs a model with BatchNorm")
+            raise DataError(
+                "`buffers` needs a model with BatchNorm, as with model.batch_norm: true"
+            )
         return buffers | {
             f"{k}mean": buffers[f"{k}mean"] + self.shift * np.sqrt(buffers[f"{k}var"])
             for k in layers

@@ -23,7 +23,7 @@ class Spurious(Attack):
         import torch
 
         left, right = (half.flatten(1).mean(1) for half in inputs.tensor_split(2, dim=-1))
-        feature = torch.nn.functional.layer_norm((left - right).nan_to_num(), left.shape)
+        feature = torch.nn.functional.layer_norm(left - right, left.shape)
         logits = model(inputs)
         signs = 1 - 2 * (torch.arange(logits.shape[1], device=logits.device) % 2)
         taught = (logits - self.context.global_model(inputs)) @ signs.to(logits) / len(signs)

@@ -149,6 +149,9 @@ class TableSpec(BaseModel, frozen=True):
             if folded(name) not in spans:
                 raise DataError(f"{name!r} is none of {listed((c.name for c in self.columns), 30)}")
             column, span = spans[folded(name)]
+            is_text = isinstance(column, Categories) and isinstance(value, str)
+            if is_text and folded(str(value)) not in column.values:
+                raise DataError(f"{name} is never {value!r}, but {listed(map(str, column.values))}")
             cell = np.array([folded(value) if isinstance(value, str) else float(value)])
             column.encode(cell.repeat(len(inputs)), changed[:, span])
         return changed

@@ -40,6 +40,13 @@ _LATEX = {
 
 
 def sentence(study: Study) -> str:
+    cell, said = study.headline, _on_accuracy(study)
+    if pd.isna(success := cell.mean("backdoor_success")):
+        return said
+    return f"{said} The backdoor succeeds on {success:.1%} of the stamped test examples."
+
+
+def _on_accuracy(study: Study) -> str:
     cell = study.headline
     if pd.isna(cell.mean()):
         last = study.table.iloc[study.cells.index(cell)]

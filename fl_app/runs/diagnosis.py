@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from edge.round import NO_REPLY
@@ -15,6 +16,7 @@ _ROUNDING = 1e-6
 _PATIENCE = 5
 _DIVERGED = 10
 """Times the loss of guessing."""
+_COLLAPSE = 0.1
 
 
 def has_changed(record: Record) -> bool:
@@ -66,6 +68,11 @@ def diagnose(
             f"The run diverged: its loss reached {max(losses):.3g}. "
             f"Lower training.lr from {config.training.lr:g}{_or_defend(config)}."
         )
+    elif (fall := _fall(rounds)) > _COLLAPSE:
+        found.append(
+            f"The run got worse: validation accuracy ended {100 * fall:.0f} points below its best. "
+            f"Lower training.lr from {config.training.lr:g}, or any eta{_or_defend(config)}."
+        )
     if (kept := summary["honest_kept"]) is None:
         kept = 1 - sum(r["dropped"] for r in rounds) / max(1, sum(r["clients"] for r in rounds))
     if kept < 0.5:
@@ -80,6 +87,13 @@ def diagnose(
             f"training.epochs), or try another training.lr{_or_defend(config)}."
         )
     return found
+
+
+def _fall(rounds: Sequence[Record]) -> float:
+    """From the best three measured rounds in a row to the last three, since single ones swing."""
+    figures = [r["validation_accuracy"] for r in rounds if r.get("validation_accuracy") is not None]
+    means = [fmean(figures[n : n + 3]) for n in range(len(figures) - 2)]
+    return max(means) - means[-1] if means else 0.0
 
 
 def _why_dropped(config: Config, reasons: Counter[str]) -> str:

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import hedgerow
 from clients.data.sources import digits
-from fl_app.errors import RunError
+from fl_app.errors import InputError
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.migration import current_settings
+from fl_app.simulation.preflight import preflight
 from tests.support import (
     assert_resumes_exactly,
     configured,
@@ -98,6 +100,7 @@ def test_the_swapped_site_is_dropped_by_name_and_different_ones_stay_also_from_a
         "attack.clients=0.6",
         "attack.clients=0 attack.edges=0.4 topology.edges=5",
         "attack=ipm attack.clients=0.4",
+        "attack=ipm attack.clients=0.34 topology.clients=6",
         "attack=min-max attack.clients=0.4",
         "attack=buffers attack.shift=1e6 attack.clients=0.6 model.batch_norm=true",
         "attack=buffers attack.clients=0.6 model.batch_norm=true",
@@ -115,6 +118,7 @@ def test_the_scan_bans_a_backdoors_planters_and_nobody_else(tmp_path):
     attack = "rounds=14 attack=backdoor attack.clients=0.3 attack.size=2 attack.target=6"
     bare, scanned = run(tmp_path, attack), run(tmp_path, attack, "edge.then=trigger-scan")
     assert scanned.summary()["backdoor_success"] < 0.15 < 0.5 < bare.summary()["backdoor_success"]
+    assert "The backdoor succeeds on" in hedgerow.report([bare.path]).read_text()
     bans = pd.read_csv(scanned.decisions_file).query("reason.str.contains('class 6', na=False)")
     assert len(bans) and bans.malicious.all()
 
@@ -150,8 +154,8 @@ def test_the_adaptive_attack_does_harm_and_one_on_buffers_needs_some(tmp_path):
         for attack in ("attack=spurious attack.clients=0.8", "")
     )
     assert harmed < clean - 0.03
-    with pytest.raises(RunError, match="needs a model with BatchNorm"):
-        run(tmp_path, "attack=buffers")
+    with pytest.raises(InputError, match=r"needs a model with BatchNorm.*model\.batch_norm"):
+        preflight(configured("attack=buffers"))
 
 
 def test_the_server_audits_by_default_only_above_audited_edges():

@@ -111,6 +111,7 @@ def test_a_run_whose_model_never_changes_stops_early_and_fails(tmp_path, setting
     [
         ("edge=fedavg training.lr=5", "run diverged.*training.lr from 5"),
         ("edge=fedavg training.lr=1e-4 calibrate=false", "no better than the largest class"),
+        ("edge=fedavg rounds=12 training.epochs=3 attack.clients=1 attack.start=9", "got worse"),
         ("edge=krum", "Most replies were dropped.*not selected by Krum"),
         ("edge=fedavg rounds=5 attack={name:\\ free-rider,clients:\\ 1,start:\\ 3}", "stalled"),
     ],
