@@ -118,7 +118,7 @@ def test_the_scan_bans_a_backdoors_planters_and_nobody_else(tmp_path):
     attack = "rounds=14 attack=backdoor attack.clients=0.3 attack.size=2 attack.target=6"
     bare, scanned = run(tmp_path, attack), run(tmp_path, attack, "edge.then=trigger-scan")
     assert scanned.summary()["backdoor_success"] < 0.15 < 0.5 < bare.summary()["backdoor_success"]
-    assert "The backdoor succeeds on" in hedgerow.report([bare.path]).read_text()
+    assert "The backdoor succeeds on" in hedgerow.report(bare.path).read_text()
     bans = pd.read_csv(scanned.decisions_file).query("reason.str.contains('class 6', na=False)")
     assert len(bans) and bans.malicious.all()
 
