@@ -21,6 +21,8 @@ _SENSITIVITY = 0.3
 """Where the model already answers a patch, any update moves that answer by about this share."""
 _STANDS_OUT = 2.5
 """How many times the other classes' upper quartile marks a class as a target."""
+_BATCH_NORM = 2.5
+"""BatchNorm amplifies faint filters, so that honest updates answer any patch this much more."""
 _TAILORED = 1.5
 """A patch drawn from the banned clients' own models must clear this many times the threshold."""
 _PROBATION = 5
@@ -95,7 +97,9 @@ class TriggerScan(Aggregator):
             usual = np.maximum(spread, np.sqrt(np.mean(spread**2)))[targets]
             rows.append((its_rise - rise) / (usual + _SENSITIVITY * np.abs(rise) + 1e-12))
         scores = np.nan_to_num(rows)
-        limits = _limits(scores[:, :count].max(axis=0), self.threshold)[targets]
+        is_normalised = any(name.endswith("running_var") for name in model)
+        least = self.threshold * (_BATCH_NORM if is_normalised else 1)
+        limits = _limits(scores[:, :count].max(axis=0), least)[targets]
         limits[count:] *= _TAILORED
         return scores, limits, targets
 
