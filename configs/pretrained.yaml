@@ -2,7 +2,7 @@
 rounds: 30
 data:
   name: cifar10
-  limit: 7000
+  limit: 12000
   validation: 0.02
   scoring: 200
   partition: {name: classes, per_client: 2}

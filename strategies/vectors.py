@@ -14,6 +14,8 @@ from strategies.updates import Update
 
 _VALUES_AT_ONCE = 100_000
 _MIRROR = -0.93
+_MOST_COMPARED = 500
+"""Comparing each row with each costs the square of their number."""
 
 
 def norms(vectors: Vector) -> Vector:
@@ -37,7 +39,7 @@ def combined(weights: Vector, rows: Vector, centre: Vector | None = None) -> Vec
 
 
 def inner_products(rows: Vector, centre: Vector | None = None) -> Vector:
-    return np.sum([block @ block.T for block in blocks(rows, centre)], axis=0)
+    return sum((block @ block.T for block in blocks(rows, centre)), np.zeros((len(rows),) * 2))
 
 
 def mirrors(rows: Vector, standings: Vector) -> NDArray[np.intp]:
@@ -46,6 +48,8 @@ def mirrors(rows: Vector, standings: Vector) -> NDArray[np.intp]:
     Updates from clients' own data never do. Of two that mirror each other, it is the one in worse
     standing.
     """
+    if len(rows) > _MOST_COMPARED:
+        return np.arange(0)
     products = inner_products(rows)
     lengths = np.sqrt(np.diag(products))
     cosines = products / (np.outer(lengths, lengths) + 1e-300)
