@@ -55,9 +55,9 @@ def memory(scratch: Path, repeats: int) -> None:
     del images
     large = {"data": str(file), "rounds": 2, "workers": 4, "topology": {"clients": 20, "edges": 4}}
     cases = {
+        "10,000 clients under 100 edges": workloads.crowd(10_000, 3).model_dump(),
         "100,000 colour images of 128x128 (4.9 GB), 4 workers": large
         | {"training": {"steps": 2}, "edge": "fedavg"},
-        "10,000 clients under 100 edges": workloads.crowd(10_000, 3).model_dump(),
     }
     found = {
         name: max(map(max, _memory_by_round(settings, scratch).values()))

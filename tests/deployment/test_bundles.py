@@ -143,6 +143,7 @@ def first_request(own, number, run="a", is_rehearsal=True):
 
 
 def test_an_edges_history_survives_restarts_and_repeats_and_belongs_to_one_run(federation):
+    federation.plan["set"]["edge"] = "accuracy-filter"  # whose weights show its history
     federation.issue()
     own, link = local_data(federation, "north"), DirectLink(federation)
 

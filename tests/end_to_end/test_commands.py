@@ -1,5 +1,6 @@
 """The `hedgerow` command on Flower's real engine."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from fl_app.launch import flower
@@ -297,7 +299,7 @@ print(len(GcsClient(address=sys.argv[1]).get_all_node_info(timeout=5)), "nodes a
 def test_another_user_is_refused_by_a_runs_ray_and_finds_no_superlink(tmp_path):
     def join(user, **settings):
         with flower.private_home() as home:
-            env = flower.environment(home) | {"RAY_py_gcs_connect_timeout_s": "2"} | settings
+            env = flower.environment(home) | {"RAY_py_gcs_connect_timeout_s": "8"} | settings
             command = [sys.executable, "-c", INTRUDER, f"127.0.0.1:{port}", str(user)]
             done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
         return done.stdout + done.stderr
@@ -305,12 +307,17 @@ def test_another_user_is_refused_by_a_runs_ray_and_finds_no_superlink(tmp_path):
     folder = RunFolder(tmp_path / "run")
     with started("run", *sets(f"{SMALL} rounds=99999 workers=1"), "--out", folder.path) as process:
         wait_for(folder.completed_rounds)
-        children = family(process)
-        assert not any("flower-superlink" in " ".join(child.cmdline()) for child in children)
-        [head] = [child for child in children if child.name() == "gcs_server"]
+        children, commands = family(process), {}
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):  # Ray's helpers come and go
+                commands[child] = " ".join(child.cmdline())
+        assert not any("flower-superlink" in command for command in commands.values())
+        [head] = [
+            child for child in commands if commands[child].split(" ")[0].endswith("gcs_server")
+        ]
         [port] = {link.laddr.port for link in head.net_connections() if link.status == "LISTEN"}
         token = head.environ()["RAY_AUTH_TOKEN"]
-        assert not any(token in " ".join(child.cmdline()) for child in children)
+        assert not any(token in command for command in commands.values())
         assert "1 nodes answered" in join(0, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token)
         refusal = join(65534)
         assert "nodes answered" not in refusal
