@@ -34,4 +34,7 @@ sweep:
       - {name: class-audit, then: trigger-scan}
       - oracle
       - fedavg
+      - {name: fltrust, alpha: 1}
+      - {name: fedval, baseline: 10}
+      - flame
       - {name: centred-clipping, tau: 0.5, iterations: 3}
