@@ -17,12 +17,17 @@ weight_averaging: 0.7
 attack: {name: label-flip, clients: 0.6}
 sweep:
   grid:
-    seed: [20, 21, 22]
     edge: [oracle, {name: class-audit, then: trigger-scan}]
   rows:
-    - {attack.clients: 0.8}
-    - rounds: 25
+    - {seed: 20, attack.clients: 0.8}
+    - {seed: 21, attack.clients: 0.8}
+    - {seed: 22, attack.clients: 0.8}
+    - &batch-norm
+      seed: 23
+      rounds: 25
       data.limit: 15000
       model: {name: cnn, batch_norm: true, channels: [16, 32, 32]}
       training.epochs: 5
       training.lr: 0.05
+    - {<<: *batch-norm, seed: 24}
+    - {<<: *batch-norm, seed: 25}

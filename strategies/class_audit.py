@@ -23,6 +23,7 @@ from strategies.buffers import checked_buffers
 from strategies.comparison import is_plainly_better
 from strategies.context import StrategyContext
 from strategies.likeness import likeness
+from strategies.logits import finite
 from strategies.updates import Update
 from strategies.vectors import changes, clipping_factors, combined, mirrors, norms
 
@@ -97,7 +98,9 @@ class ClassAudit(Aggregator):
         excess = self._beyond_peers(updates, losses, np.quantile(losses[kept], 0.3)) * kept
         factors *= clipping_factors(excess, _FORGETTING) ** 2
         spoils = excess > max(2 * _FORGETTING, excess[kept].min())
-        spoils &= list(map(auditor.lacks_classes, tables))
+        # Among edges, one of few clients stands out by its breadth alone, and counts for little.
+        are_clients = all(update.client_count == 1 for update in updates)
+        spoils &= [are_clients and auditor.lacks_classes(table) for table in tables]
         _drop(verdicts, np.flatnonzero(spoils), "it spoils the classes that it does not claim")
 
         chosen = np.flatnonzero(kept & ~spoils).tolist()
@@ -124,7 +127,7 @@ class ClassAudit(Aggregator):
             unflatten(start + factor * step, model, context.parameters)
             for factor, step in zip(factors.tolist(), steps, strict=True)
         ]
-        logits = np.nan_to_num(context.logits([model, *nearby])).clip(-1e30, 1e30)
+        logits = finite(context.logits([model, *nearby]))
         effects = np.nan_to_num((logits[1:] - logits[0]) / factors[:, None, None])
         alike = likeness(context, model, self.probes, reach)
         return Auditor(logits[0], context.labels, alike), effects
@@ -137,7 +140,7 @@ class ClassAudit(Aggregator):
             table, is_trusted=is_trusted, best=best - 2 * (update.client_count > 1)
         )
         evidence = float(np.clip(finding.score, -_MOST_EVIDENCE, _MOST_EVIDENCE))
-        record = self.scores[update.sender] = [*record, evidence][-self.history :]
+        record = self._noted(self.scores, update, evidence)
         is_glaring = finding.score <= self.threshold and auditor.undoes(table) > _GLARING
         is_kept = fmean(record) > self.threshold and not is_glaring
         reason = "" if is_kept else self._objection(finding)
@@ -162,10 +165,12 @@ class ClassAudit(Aggregator):
     def _beyond_peers(self, updates: Sequence[Update], losses: Vector, peers: float) -> Vector:
         """How much more each sender has lately forgotten than the gentler of its peers."""
         excess = ((losses - max(0.0, peers)) / max(1.0, peers)).clip(0, 3)
-        for update, latest in zip(updates, excess.tolist(), strict=True):
-            record = [*self.forgetting.get(update.sender, []), latest]
-            self.forgetting[update.sender] = record[-self.history :]
-        return np.array([fmean(self.forgetting[update.sender]) for update in updates])
+        pairs = zip(updates, excess.tolist(), strict=True)
+        return np.array([fmean(self._noted(self.forgetting, *pair)) for pair in pairs])
+
+    def _noted(self, records: dict[int, list[float]], update: Update, latest: float) -> list[float]:
+        records[update.sender] = [*records.get(update.sender, []), latest][-self.history :]
+        return records[update.sender]
 
 
 def _drop(verdicts: list[Verdict], positions: NDArray[np.intp], reason: str) -> None:

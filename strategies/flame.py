@@ -9,7 +9,14 @@ from pydantic import NonNegativeFloat
 from strategies.arrays import Vector, Weights, flatten, normalised
 from strategies.base import Verdict, checked, dropped
 from strategies.context import StrategyContext
-from strategies.vectors import VectorRule, clipping_factors, combined, inner_products, norms
+from strategies.vectors import (
+    VectorRule,
+    clipping_factors,
+    combined,
+    cosines_from,
+    inner_products,
+    norms,
+)
 
 
 class Flame(VectorRule):
@@ -37,9 +44,7 @@ def _majority(changes: Vector, start: Vector) -> NDArray[np.bool_]:
 
     if len(changes) < 3:
         return np.ones(len(changes), bool)
-    products = inner_products(changes, -start)
-    lengths = np.sqrt(np.diag(products)) + 1e-300
-    distances = np.maximum(0, 1 - products / np.outer(lengths, lengths))
+    distances = np.maximum(0, 1 - cosines_from(inner_products(changes, -start)))
     np.fill_diagonal(distances, 0)
     clustering = HDBSCAN(
         len(changes) // 2 + 1, 1, metric="precomputed", allow_single_cluster=True, copy=True

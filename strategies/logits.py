@@ -6,6 +6,11 @@ from numpy.typing import NDArray
 from strategies.arrays import Vector
 
 
+def finite(logits: Vector) -> Vector:
+    """A diverged model overflows. It is then simply wrong, and must not break the arithmetic."""
+    return np.nan_to_num(logits).clip(-1e30, 1e30)
+
+
 def log_softmax(logits: Vector) -> Vector:
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

@@ -42,6 +42,11 @@ def inner_products(rows: Vector, centre: Vector | None = None) -> Vector:
     return sum((block @ block.T for block in blocks(rows, centre)), np.zeros((len(rows),) * 2))
 
 
+def cosines_from(products: Vector) -> Vector:
+    lengths = np.sqrt(np.diag(products))
+    return products / (np.outer(lengths, lengths) + 1e-300)
+
+
 def mirrors(rows: Vector, standings: Vector) -> NDArray[np.intp]:
     """The rows that point straight against the sum of all those that are unlike them.
 
@@ -51,8 +56,7 @@ def mirrors(rows: Vector, standings: Vector) -> NDArray[np.intp]:
     if len(rows) > _MOST_COMPARED:
         return np.arange(0)
     products = inner_products(rows)
-    lengths = np.sqrt(np.diag(products))
-    cosines = products / (np.outer(lengths, lengths) + 1e-300)
+    lengths, cosines = np.sqrt(np.diag(products)), cosines_from(products)
     unlike = cosines < 0.5
     rests = np.sqrt(np.maximum(0, np.sum((unlike @ products) * unlike, axis=1)))
     is_mirror = np.sum(products * unlike, axis=1) < _MIRROR * lengths * rests

@@ -56,6 +56,9 @@ class Attack(Client):
         """Return what to send for the trained arrays that are not parameters."""
         return buffers
 
+    def check(self, model: dict[str, Vector]) -> None:
+        """Raise before round 1 if it cannot attack a model with these arrays."""
+
     def loss(self, model: Any, inputs: Any, labels: Any) -> Any:
         return type(self.honest).loss(self.honest, model, inputs, labels)
 

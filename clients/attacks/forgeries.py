@@ -46,12 +46,14 @@ class ShiftedStatistics(Attack):
 
     shift: float = 3.0
 
-    def forge_buffers(self, buffers: dict[str, Vector], scene: Scene | None) -> dict[str, Vector]:
-        layers = [name.removesuffix("mean") for name in buffers if name.endswith("running_mean")]
-        if not layers:
+    def check(self, model: dict[str, Vector]) -> None:
+        if not any(name.endswith("running_mean") for name in model):
             raise DataError(
                 "`buffers` needs a model with BatchNorm, as with model.batch_norm: true"
             )
+
+    def forge_buffers(self, buffers: dict[str, Vector], scene: Scene) -> dict[str, Vector]:
+        layers = [name.removesuffix("mean") for name in buffers if name.endswith("running_mean")]
         return buffers | {
             f"{k}mean": buffers[f"{k}mean"] + self.shift * np.sqrt(buffers[f"{k}var"])
             for k in layers

@@ -10,7 +10,7 @@ from clients.data.splits import Splits
 from fl_app.experiment.builders import build_attack
 from fl_app.experiment.runtime import Runtime
 from strategies.arrays import Vector, Weights
-from strategies.logits import calibration_bias, cross_entropy, softmax
+from strategies.logits import calibration_bias, cross_entropy, finite, softmax
 
 FIGURES = (
     *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy", "macro_f1"),
@@ -47,9 +47,7 @@ class Evaluator:
             return dict(UNMEASURED), np.zeros(0)
         trainer = self.runtime.trainer
         raw = {
-            # A diverged model overflows. It is then wrong, which the figures should simply show.
-            name: np.nan_to_num(trainer.logits([model], inputs)[0]).clip(-1e30, 1e30)
-            for name, inputs in self.inputs.items()
+            name: finite(trainer.logits([model], inputs)[0]) for name, inputs in self.inputs.items()
         }
         bias: Vector = np.zeros(self.classes, np.float32)
         if self.calibrates:

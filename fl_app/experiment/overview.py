@@ -92,13 +92,11 @@ def held_out_counts(splits: Splits) -> str:
 
 def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> dict[str, str]:
     who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
-    tiers = f"under {len(layout.edges)} edges" if layout.edges else "with no edges"
-    tiers = tiers.replace("under 1 edges", "under one edge")
     named = (config.model and _model_facts(config.model), config.client and config.client.name)
     trained = " by ".join(name for name in named if isinstance(name, str))
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""
     facts = {
-        "Federation": f"{who} {tiers}",
+        "Federation": f"{who} {tiers_of(len(layout.edges))}",
         "Training": f"{trained} for {config.rounds} rounds",
         "Strategies": f"{at_edges}{config.server.label} at the server",
         "Attack": "none",
@@ -109,6 +107,10 @@ def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> di
             + f", with {len(layout.compromised)} compromised edges" * bool(layout.compromised)
         )
     return facts
+
+
+def tiers_of(edges: int) -> str:
+    return {0: "with no edges", 1: "under one edge"}.get(edges, f"under {edges} edges")
 
 
 def _model_facts(model: Model) -> str:

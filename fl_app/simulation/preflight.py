@@ -6,7 +6,6 @@ from itertools import product
 
 import torch
 
-from clients.attacks.forgeries import ShiftedStatistics
 from clients.attacks.label_flip import output_order
 from clients.data.examples import Examples
 from clients.errors import DataError
@@ -73,8 +72,7 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
 def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
     try:
         attack = build_attack(runtime.config, runtime.task.spec)
-        if isinstance(attack, ShiftedStatistics):
-            attack.forge_buffers(model, None)
+        attack.check(model)
         if not runtime.app:
             poisoned_share(runtime, share, 0)
         elif attack.takes_over or attack.overrides("poison"):
