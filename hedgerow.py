@@ -19,6 +19,8 @@ from clients.data.examples import DataSet, Examples
 from fl_app.errors import InputError, RunError
 from fl_app.interface.api import Results, load, report, resume, run, sweep
 from fl_app.interface.prediction import predict
+from fl_app.publish.export import export
+from fl_app.publish.model import load_model
 from fl_app.report.study import Run
 from strategies.accuracy_filter import EdgeStrategy
 from strategies.arrays import Weights, flatten, unflatten, weighted_mean
@@ -69,8 +71,10 @@ __all__ = [
     "WeightedFedAvg",
     "Weights",
     "average",
+    "export",
     "flatten",
     "load",
+    "load_model",
     "predict",
     "report",
     "resume",

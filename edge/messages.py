@@ -15,12 +15,15 @@ from strategies.metrics import Means
 class RoundRequest:
     """One model and its settings, for these clients or edges."""
 
-    kind: Literal["train", "evaluate", "stop"] = "train"
+    kind: Literal["train", "evaluate", "final", "stop"] = "train"
+    """`final` brings every client the published model, for its local test."""
     round: int = 0
     step: int = 0
     """The count of edge rounds so far, which is `round` unless `edge_rounds` is above 1."""
     nodes: list[int]
     model: Weights = field(default_factory=dict)
+    first_model: Weights = field(default_factory=dict)
+    """In `final`: what the run began with, and so does a client that trains alone."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Flower's ConfigRecord, as the strategies above have filled it."""
 
@@ -34,6 +37,10 @@ class EdgeReport:
     usable: NonNegativeInt = 0
     bytes_down: NonNegativeInt = 0
     bytes_up: NonNegativeInt = 0
+    uploads: list[NonNegativeInt] = field(default_factory=list)
+    """The models that it received, in each edge round in which it sent any."""
+    figures: dict[int, dict[str, float]] = field(default_factory=dict)
+    """In the final evaluation, each client's own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,3 +77,9 @@ class Envelope:
     """The name of a worker that is new to the run, and did nothing."""
     error: str = ""
     """Why the run cannot go on."""
+
+    @property
+    def message_type(self) -> str:
+        """Flower's name for what it asks."""
+        kind = self.requests[0].kind if self.requests else "train"
+        return {"train": "train", "evaluate": "evaluate", "final": "evaluate"}.get(kind, "query")

@@ -45,6 +45,7 @@ class RoundResult:
     kept_examples: int
     bytes_down: int
     bytes_up: int
+    uploads: int
 
 
 def run_round(
@@ -86,6 +87,7 @@ def run_round(
         kept_examples=sum(update.examples for update in kept),
         bytes_down=sum(len(request.nodes) * _bytes([request.model]) for request in requests),
         bytes_up=_bytes(reply.model or {} for reply in replies.values()),
+        uploads=sum(bool(reply.model) for reply in replies.values()),
     )
 
 
@@ -100,6 +102,18 @@ def evaluation_round(offer: RoundRequest, send: Send, options: RoundOptions) -> 
     )
 
 
+def final_round(
+    offer: RoundRequest, send: Send, edges: Sequence[Sequence[int]] = ()
+) -> dict[int, dict[str, float]]:
+    """Bring every node the published model, and return each client's figures."""
+    replies = send([offer])
+    if not edges:
+        return {client: reply.metrics for client, reply in replies.items()}
+    reports = {edge: reply.report.figures for edge, reply in replies.items() if reply.report}
+    # An edge speaks for its own clients only.
+    return {n: told[n] for edge, told in reports.items() for n in edges[edge] if n in told}
+
+
 def edge_reply(rounds: Sequence[RoundResult]) -> Reply:
     """Answer with the last model that these edge rounds gave, or abstain if they gave none."""
     last = next((result for result in reversed(rounds) if result.model), None)
@@ -109,6 +123,7 @@ def edge_reply(rounds: Sequence[RoundResult]) -> Reply:
         usable=sum(result.usable for result in rounds),
         bytes_down=sum(result.bytes_down for result in rounds),
         bytes_up=sum(result.bytes_up for result in rounds),
+        uploads=[result.uploads for result in rounds if result.bytes_down],
     )
     if last is None:
         return Reply(report=report)

@@ -27,6 +27,8 @@ from strategies.logits import finite
 from strategies.updates import Update
 from strategies.vectors import changes, clipping_factors, combined, mirrors, norms
 
+ON_ITS_RECORD = "this round passes, but its recent rounds did not"
+
 _STEP = 0.04
 """Effects are read this share of the model's length away from it, where they are nearly linear."""
 _HARMLESS = 0.01
@@ -154,7 +156,7 @@ class ClassAudit(Aggregator):
     def _objection(self, finding: Finding) -> str:
         label = self.context.class_name(finding.label)
         if finding.score > self.threshold:
-            return "this round passes, but its recent rounds did not"
+            return ON_ITS_RECORD
         if finding.is_reversed:
             return "its update is the opposite of an honest one"
         if finding.source is None:

@@ -7,6 +7,7 @@ from hypothesis import settings
 from fl_app.launch.flower import NO_OUTBOUND_CALLS
 
 os.environ.update(NO_OUTBOUND_CALLS, HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

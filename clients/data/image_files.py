@@ -72,7 +72,15 @@ def read_image(file: Path, spec: ImageSpec) -> Images:
 
 
 def pixels_of(picture: Picture, spec: ImageSpec) -> Images:
-    """One image as [height, width, channel]: upright, on white, and as `spec` has it."""
+    """One image as [height, width, channel], as `spec` has it."""
+    image = as_shown(picture, spec)
+    if spec.shape == (1, image.height, image.width) and image.mode == "L":
+        return np.asarray(image)[..., None]
+    return fit(np.asarray(image.convert("RGB"))[None], spec.shape)[0]
+
+
+def as_shown(picture: Picture, spec: ImageSpec) -> Image.Image:
+    """Upright, on white, and in 8 bits."""
     image = _in_8_bits(picture, spec.ranges) if isinstance(picture, np.ndarray) else picture
     ImageOps.exif_transpose(image, in_place=True)
     if image.width * image.height > _HUGE:
@@ -81,9 +89,7 @@ def pixels_of(picture: Picture, spec: ImageSpec) -> Images:
         image = (image.convert("RGBA") if image.mode in ("P", "1") else image).reduce(factor)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if spec.shape == (1, image.height, image.width) and image.mode == "L":
-        return np.asarray(image)[..., None]
-    return fit(np.asarray(image.convert("RGB"))[None], spec.shape)[0]
+    return image
 
 
 @dataclass

@@ -72,6 +72,17 @@ def divide_validation(held: Examples, scoring: int | None) -> dict[str, Examples
     return {"scoring": held[:scoring], "tuning": held[scoring:]}
 
 
+def hold_out_local_test(
+    labels: Indices, share: float, seed: int, client: int
+) -> tuple[Indices, Indices]:
+    """The positions that a client trains on, and those that it tests on: at least one of each."""
+    count = min(len(labels) - 1, max(1, round(len(labels) * share))) if share else 0
+    if count < 1:
+        return np.arange(len(labels)), np.arange(0)
+    order = stratified_order(labels, derive(seed, "local test", client))
+    return np.sort(order[count:]), np.sort(order[:count])
+
+
 def stratified_order(labels: Indices, rng: np.random.Generator) -> Indices:
     """A random order in which every prefix has the class shares of the whole."""
     position = np.empty(len(labels))

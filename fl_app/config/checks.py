@@ -18,6 +18,9 @@ from fl_app.errors import InputError, blaming
 from fl_app.experiment.sources import holds_images, natural_clients
 from strategies.plugins import spelled_like, suggest
 
+LOCAL_TEST = 0.2
+"""The default, for clients that are real sites."""
+
 _AUDIT = "class-audit"
 _DEFAULT_NAMES = {"edge": _AUDIT, "server": "fedavg", "attack": "label-flip"}
 
@@ -69,6 +72,8 @@ def _with_defaults(given: Settings) -> Settings:
         checked = _data(validate(Config, {"data": data, "calibrate": False}).data, is_app)
         settings["data"] = checked.model_dump()
         count = 0 if is_app else natural_clients(checked)
+        if count and data.get("local_test") is None:
+            settings["data"]["local_test"] = LOCAL_TEST
         if count and isinstance(topology := settings.setdefault("topology", {}), dict):
             topology.setdefault("clients", count)
             topology.setdefault("edges", min(count, Topology().edges))
@@ -103,6 +108,8 @@ def _client(section: Component) -> Settings:
 def _data(data: Data, is_app: bool) -> Data:
     if data.name is None and not is_app:
         raise InputError("data.name: is required, unless client: names a Flower ClientApp")
+    if is_app and data.local_test:
+        raise InputError("data.local_test: a ClientApp evaluates on its own data, by itself")
     name = data.name and _data_set("data.name", data.name)
     with blaming("data.name"):
         make = names.DATA_SETS.load(name) if name and names.is_data_code(name) else lambda: None

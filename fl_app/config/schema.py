@@ -134,6 +134,8 @@ class Data(Section):
     """
     scoring: Count | None = None
     """Strategies, calibration and the screen see only this many of the validation examples."""
+    local_test: Annotated[Share, Field(lt=1)] = 0.0
+    """Share of each client's examples that it holds out: 20% where the data names its clients."""
     partition: Component = Component(name="iid")
     """How the examples are shared out. Ignored where the data names its clients."""
 
@@ -158,6 +160,8 @@ class Schedule(Section):
     """How the learning rate changes with the round."""
     final: Share = 0.05
     """`cosine`: the last round's rate, as a share of the first."""
+    rounds: Count | None = None
+    """`cosine`: the round from which the rate stays there, if that is not the last."""
     every: Count = 10
     """`step`: rounds between two cuts."""
     factor: Share = 0.5
@@ -165,7 +169,8 @@ class Schedule(Section):
 
     def share(self, number: int, rounds: int) -> float:
         if self.name == "cosine":
-            wave = (1 + math.cos(math.pi * (number - 1) / max(1, rounds - 1))) / 2
+            progress = min(1, (number - 1) / max(1, (self.rounds or rounds) - 1))
+            wave = (1 + math.cos(math.pi * progress)) / 2
             return self.final + (1 - self.final) * wave
         return self.factor ** ((number - 1) // self.every) if self.name == "step" else 1.0
 
@@ -232,6 +237,29 @@ class Outliers(Section):
     """Before training, each client sets aside the images that do not fit the validation set."""
 
 
+class Link(Section):
+    mbps: Annotated[Positive, Field(ge=1e-6)] = 1000.0
+    """Megabits a second, each way."""
+
+
+class Uplink(Link):
+    latency_ms: Annotated[NonNegative, Field(le=1e9)] = 5.0
+    """One way, to the server above."""
+
+
+class ClientLink(Uplink):
+    mbps: Annotated[Positive, Field(ge=1e-6)] = 20.0
+    """Megabits a second, each way. These links only give `simulated_seconds`: nothing waits."""
+    latency_ms: Annotated[NonNegative, Field(le=1e9)] = 30.0
+    """One way, to its edge or, in a flat federation, the server."""
+
+
+class Links(Section):
+    client: ClientLink = ClientLink()
+    edge: Uplink = Uplink()
+    server: Link = Link()
+
+
 class Config(Section):
     seed: Natural = 0
     """All randomness derives from it."""
@@ -259,6 +287,7 @@ class Config(Section):
     attack: Attack | None = None
     """The attack and its options: `label-flip` unless named. Absent, nobody attacks."""
     outliers: Outliers | None = None
+    network: Links = Links()
     calibrate: bool = True
     """Fit one bias a class to the published model. Off by default without a validation set."""
     weight_averaging: Annotated[Share, Field(lt=1)] = 0.0
@@ -267,6 +296,13 @@ class Config(Section):
     """Also log each round under `tensorboard/` in the run's folder. Needs that extra."""
     paper_accuracy: Share | None = None
     """A published figure for this setting, which reports show beside the result."""
+
+    def lasting(self, rounds: int) -> "Config":
+        """With another number of rounds, and each round's learning rate as it was."""
+        settings: dict[str, Any] = self.model_dump() | {"rounds": rounds}
+        if (schedule := self.training.schedule).name == "cosine" and rounds != self.rounds:
+            settings["training"]["schedule"]["rounds"] = schedule.rounds or self.rounds
+        return Config.model_validate(settings)
 
     @model_validator(mode="after")
     def _hangs_together(self) -> "Config":

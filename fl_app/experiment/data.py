@@ -1,6 +1,6 @@
 """A config's data, split and shared out. The same config always gives the same federation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ from clients.data.examples import DataSet, Examples, Indices
 from clients.data.images import ImageSpec, refuse_if_too_large
 from clients.data.outliers import add_outliers
 from clients.data.specs import ArraySpec, InputSpec, Task
-from clients.data.splits import Splits, split
+from clients.data.splits import Splits, hold_out_local_test, split
 from clients.errors import DataError
 from clients.seeds import derive
 from clients.tables.spec import TableSpec
@@ -31,6 +31,7 @@ class Federation:
     rows: Sequence[Indices]
     """Where each client's clean examples are in the source. Its outliers follow those."""
     shares: Sequence[Examples]
+    local_tests: Mapping[int, Examples]
     layout: Layout
     outlier_remarks: Sequence[str] = ()
 
@@ -91,10 +92,19 @@ def federate(config: Config) -> Federation:
     source, spec, splits = split_data(config)
     with blaming("data.partition"):
         rows = _share_out(config, source, splits.pool)
+    held = {}
+    for client, own in enumerate(rows) if config.data.local_test else ():
+        labels, share = splits.train.labels[own], config.data.local_test
+        kept, tested = hold_out_local_test(labels, share, config.seed, client)
+        rows[client], held[client] = own[kept], own[tested]
+    parts = [*rows, *held.values()]
     with blaming("data"):
-        encoded = spec.encode(splits.train[np.concatenate(rows)]).shared()
-    shares = [encoded[start:end] for start, end in pairwise(np.cumsum([0, *map(len, rows)]))]
+        encoded = spec.encode(splits.train[np.concatenate(parts)]).shared()
+    pieces = [encoded[start:end] for start, end in pairwise(np.cumsum([0, *map(len, parts)]))]
+    shares, tests = pieces[: len(rows)], pieces[len(rows) :]
     layout = lay_out(config, shares, len(source.classes))
+    if source.owners is not None and not flower_app(config.client):
+        layout = layout.model_copy(update={"names": dict(enumerate(source.clients))})
     if (foreign := read_outliers(config)) and (outliers := config.outliers):
         rng = derive(config.seed, "outliers")
         affected = rng.permutation(len(shares))[: share_of(len(shares), outliers.clients)]
@@ -115,6 +125,7 @@ def federate(config: Config) -> Federation:
         splits=splits,
         rows=rows,
         shares=shares,
+        local_tests={client: test for client, test in enumerate(tests) if test},
         layout=layout,
         outlier_remarks=[f"Outliers: {remark}" for remark in foreign.remarks] if foreign else [],
     )

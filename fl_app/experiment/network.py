@@ -103,6 +103,14 @@ class Network:
             load_weights(module, starting_weights(self.section, self.task, module, cut.digest))
         return module, (cut.width,), set()
 
+    def assembled(self, weights: Weights) -> nn.Module:
+        """The whole model, frozen part and all, with these trained weights."""
+        if not self.section.backbone:
+            return load_weights(self._whole[0], weights)
+        backbone = self._whole[0]
+        backbone.set_submodule(zoo.head_of(backbone), load_weights(self.trained_part()[0], weights))
+        return backbone
+
     def encode(self, examples: Examples) -> Examples:
         """Behind a cut, images become their features."""
         if not (self.base.cut and examples.are_images):

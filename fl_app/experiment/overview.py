@@ -54,7 +54,9 @@ def overview_of(config: Config, federation: Federation) -> Overview:
     if source.classes:
         own = f"{sum(sizes):,}" if any(sizes) else "the ClientApp's own"
         facts["Examples"] = f"{own} for training, {held_out_counts(splits)}"
-    facts |= federation_facts(config, federation.layout, source.clients)
+        if held := sum(map(len, federation.local_tests.values())):
+            facts["Examples"] += f", {held:,} for the clients' local tests"
+    facts |= federation_facts(config, federation.layout)
     facts["Federation"] += f"; {_span(sizes)} examples each" * any(sizes)
     if config.outliers and config.outliers.data:
         added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
@@ -90,16 +92,18 @@ def held_out_counts(splits: Splits) -> str:
     return f"{splits.validation_count:,} for validation{scoring}, {len(splits.test):,} for testing"
 
 
-def federation_facts(config: Config, layout: Layout, names: Sequence[str]) -> dict[str, str]:
+def federation_facts(config: Config, layout: Layout) -> dict[str, str]:
+    names = layout.names.values()
     who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
     named = (config.model and _model_facts(config.model), config.client and config.client.name)
     trained = " by ".join(name for name in named if isinstance(name, str))
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""
     facts = {
-        "Federation": f"{who} {tiers_of(len(layout.edges))}",
+        "Federation": f"{who} {tiers_of(len(layout.edges))}"
+        + f" ({listed(layout.edge_names, 10)})" * bool(layout.edge_names),
         "Training": f"{trained} for {config.rounds} rounds",
         "Strategies": f"{at_edges}{config.server.label} at the server",
-        "Attack": "none",
+        "Attack": "none is simulated",
     }
     if config.attack and layout.attackers:
         facts["Attack"] = (
@@ -153,7 +157,8 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
         yield f"The data's own validation split {use}."
     if source.owners is not None and data.partition.name != "iid":
         yield "data.partition is ignored, since the data says whose each example is."
-    if unused := len(splits.pool) - sum(map(len, federation.rows)):
+    used = sum(map(len, federation.rows)) + sum(map(len, federation.local_tests.values()))
+    if unused := len(splits.pool) - used:
         why = "under this partition"
         if not any(federation.shares):
             why = "since the ClientApp has its own. A larger data.validation puts them to use"

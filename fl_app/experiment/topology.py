@@ -16,6 +16,15 @@ class Layout(BaseModel, frozen=True):
     edges: list[list[int]]
     attackers: frozenset[int] = frozenset()
     compromised: frozenset[int] = frozenset()
+    names: dict[int, str] = {}
+    """Of the clients, where the data or a deployment names them."""
+    edge_names: list[str] = []
+
+    def name(self, edge: int | None, client: int | None) -> str:
+        """The client's or, with no client, the edge's."""
+        if client is not None:
+            return self.names.get(client) or f"client {client}"
+        return self.edge_names[edge or 0] if self.edge_names else f"edge {edge}"
 
 
 def lay_out(config: Config, shares: Sequence[Examples], classes: int) -> Layout:

@@ -59,8 +59,15 @@ def run(
     )
 
 
-def resume(folder: Location, *, ray_address: str | None = None, quiet: bool = False) -> Run:
-    return Run(*_launch("resume", ray_address, quiet, path=folder))
+def resume(
+    folder: Location,
+    *,
+    rounds: int | None = None,
+    ray_address: str | None = None,
+    quiet: bool = False,
+) -> Run:
+    """`rounds` is a new total, which also extends a finished run."""
+    return Run(*_launch("resume", ray_address, quiet, path=folder, rounds=rounds))
 
 
 def sweep(

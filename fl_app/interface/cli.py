@@ -30,6 +30,10 @@ Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
 ]
 Out = Annotated[Path | None, typer.Option(help="The folder to write. By default, one under runs/.")]
+Best = Annotated[bool, typer.Option("--best", help="Take the best round by validation.")]
+Personal = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Take this client's personal model.")
+]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Run on this existing Ray cluster.")
 ]
@@ -49,9 +53,15 @@ def run(
 
 
 @app.command()
-def resume(folder: Path, ray_address: RayAddress = None) -> None:
-    """Continue a run from its checkpoint."""
-    run_job("resume", {"path": str(folder)}, ray_address, terminal())
+def resume(
+    folder: Path,
+    rounds: Annotated[
+        int | None, typer.Option(max=10**9, help="A new total, to extend the run.")
+    ] = None,
+    ray_address: RayAddress = None,
+) -> None:
+    """Continue a run from its checkpoint, or extend a finished one."""
+    run_job("resume", {"path": str(folder), "rounds": rounds}, ray_address, terminal())
 
 
 @app.command()
@@ -92,17 +102,32 @@ def predict(
     folder: Path,
     files: list[Path],
     encoding: Annotated[str | None, typer.Option(help="Of CSV files that are not UTF-8.")] = None,
+    best: Best = False,
+    client: Personal = None,
 ) -> None:
     """Classify images, or the rows of tables, with a run's model. Prints CSV."""
     from fl_app.interface.prediction import predict
     from fl_app.runs.files import csv_text
 
     with warnings.catch_warnings(record=True) as remarks:
-        table = predict(folder, files, encoding=encoding)
+        table = predict(folder, files, encoding=encoding, best=best, client=client)
     for remark in remarks:
         terminal(stderr=True).print(f"Note: {remark.message}")
     shown = table.loc[:, :"probability"].round(4)
     sys.stdout.write(csv_text([list(shown), *shown.itertuples(index=False)]))
+
+
+@app.command()
+def export(
+    folder: Path,
+    out: Annotated[Path, typer.Option(help="The file to write: model.onnx or model.pt2.")],
+    best: Best = False,
+    client: Personal = None,
+) -> None:
+    """Write a run's model, with its preprocessing, as a file that runs without Hedgerow."""
+    from fl_app.publish.export import export
+
+    terminal().print(f"Wrote {export(folder, out, best=best, client=client)}")
 
 
 @app.command("list")

@@ -11,7 +11,7 @@ from rich.console import Console
 from fl_app.config.checks import check
 from fl_app.config.loading import Source, load_config, load_sweep, read_document
 from fl_app.config.schema import Config
-from fl_app.errors import RunError
+from fl_app.errors import InputError, RunError
 from fl_app.experiment.overview import combined
 from fl_app.experiment.sources import read_outliers, read_source
 from fl_app.interface.progress import Watcher
@@ -43,11 +43,17 @@ class Commands:
         [plan] = self._plan([config])
         return self._complete_one(RunFolder.create(path, config), plan)
 
-    def resume(self, path: str) -> list[RunFolder]:
+    def resume(self, path: str, rounds: int | None) -> list[RunFolder]:
         folder = RunFolder.open(Path(path))
         with lock(folder.path):
             config, done = folder.config, folder.completed_rounds()
         refuse_other_experiment(folder)
+        if (folder.path / "run-id").exists():
+            raise InputError(
+                f"{folder.path} is a deployment's, which `hedgerow deploy start` continues"
+            )
+        if rounds not in (None, config.rounds):
+            config = _lengthened(folder, rounds)
         if folder.summary()["status"] == "completed" and done >= config.rounds:
             self.console.print(f"{folder.path} is complete already.")
             if not (folder.path / "report.html").exists():
@@ -57,6 +63,10 @@ class Commands:
         check(config.model_dump())
         [plan] = self._plan([config])
         refuse_other_data(folder, read_source(config.data), read_outliers(config))
+        if config != folder.config:
+            with lock(folder.path):
+                folder.write_summary(folder.summary() | {"status": "interrupted"})
+                folder.write_config(config)
         return self._complete_one(folder, plan)
 
     def sweep(
@@ -125,6 +135,19 @@ class Commands:
 
         if any(folder.completed_rounds() for folder in folders):
             write_report(folders, home / "report.html", self.console if is_shown else None)
+
+
+def _lengthened(folder: RunFolder, rounds: Any) -> Config:
+    done = folder.completed_rounds()
+    if type(rounds) is not int or rounds <= done:
+        raise InputError(
+            f"--rounds is the new total, and must be more than the {done} that are done"
+        )
+    if (folder.path.parent.parent / SWEEP_FILE).exists():
+        raise InputError(
+            f"{folder.path} belongs to a sweep, which this would change. Extend a copy of it"
+        )
+    return folder.config.lasting(rounds)
 
 
 def _open_or_create(path: Path, config: Config) -> RunFolder:

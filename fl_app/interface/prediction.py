@@ -11,29 +11,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
 from clients.data.examples import Examples
-from clients.data.image_files import read_image
+from clients.data.image_files import as_shown, opened
 from clients.data.images import ImageSpec
 from clients.data.names import folded, listed, printable
 from clients.data.npz import as_table
 from clients.data.options import ReadOptions
-from clients.data.specs import Task, no_examples
+from clients.data.specs import Task
 from clients.errors import DataError
 from clients.tables.cells import as_rows, filled_rows
 from clients.tables.files import is_table, named, read_frame
 from clients.tables.spec import TableSpec
+from clients.training.plain import seeded
 from fl_app.errors import InputError, blaming
-from fl_app.experiment.network import Base
-from fl_app.experiment.runtime import tried_runtime
 from fl_app.experiment.sources import read_options
-from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.runs.migration import input_spec
-from strategies.arrays import fits
-from strategies.logits import softmax
+from fl_app.publish.model import PublishedModel, load_model
+from fl_app.runs.folder import RunFolder
 
 Location = str | os.PathLike[str]
+
+_VALUES_AT_ONCE = 100_000
+_GREY_LEVEL = 4 / 255
 
 
 def predict(
@@ -41,45 +42,37 @@ def predict(
     files: Location | Iterable[Location] | pd.DataFrame | NDArray[Any],
     *,
     encoding: str | None = None,
+    best: bool = False,
+    client: str | None = None,
 ) -> pd.DataFrame:
     """For each image or row: its `class`, its `probability`, and `p(name)` for every class.
 
     A run on a table or on arrays also takes a DataFrame or an array. It warns of inputs that are
-    missing, or unlike those of the run.
+    missing, or unlike those of the run. `best` and `client` are as in `load_model`.
     """
-    run = RunFolder.open(Path(folder))
-    weights, notes = read_tensors(run.model_file)
-    task = Task(classes=notes["classes"], spec=input_spec(notes))
-    if not task.classes:
-        raise InputError(
-            f"{run.path} had no data of its own, so its inputs and classes are unknown"
-        )
+    model = load_model(folder, best=best, client=client)
+    options = replace(read_options(RunFolder(Path(folder)).config.data), encoding=encoding)
     with blaming():
-        origins, inputs = _read(
-            files, task, replace(read_options(run.config.data), encoding=encoding)
-        )
-    # A file that is whole needs nothing else: no download, and no earlier run.
-    base = None if notes.get("base") else Base(weights)
-    config = run.config.model_copy(update={"client": None})
-    runtime = tried_runtime(config, task, no_examples(task.spec), base, uses_cache=False)
-    trainer = runtime.trainer
-    if notes.get("base", "") not in ("", runtime.network.digest) or not fits(
-        weights, trainer.initial_weights
-    ):
-        raise InputError(f"{run.model_file} does not fit the model, whose code or base has changed")
-    placed = runtime.place(Examples(inputs, np.zeros(len(inputs), np.int64)))
-    chances = softmax(trainer.logits([weights], placed)[0] + np.array(notes["bias"]))
-    best = {
+        origins, inputs = _read(files, model, options)
+    task, batches = (
+        model.task,
+        torch.from_numpy(inputs).split(max(1, _VALUES_AT_ONCE // inputs[0].size)),
+    )
+    with torch.no_grad(), seeded(0):
+        chances = torch.cat([model.classify(batch.clone()) for batch in batches]).double().numpy()
+    likeliest = {
         "class": [task.classes[label] for label in chances.argmax(axis=1)],
         "probability": chances.max(axis=1),
     }
     each = {f"p({name})": chances[:, n] for n, name in enumerate(task.classes)}
-    return origins.assign(**best).join(pd.DataFrame(each, origins.index))
+    return origins.assign(**likeliest).join(pd.DataFrame(each, origins.index))
 
 
-def _read(given: Any, task: Task, options: ReadOptions) -> tuple[pd.DataFrame, NDArray[Any]]:
+def _read(
+    given: Any, model: PublishedModel, options: ReadOptions
+) -> tuple[pd.DataFrame, NDArray[Any]]:
     """Where each input came from, and the inputs."""
-    spec = task.spec
+    task, spec = model.task, model.task.spec
     if isinstance(given, pd.DataFrame | np.ndarray):
         if isinstance(spec, ImageSpec):
             raise InputError("the run classifies image files, and not rows")
@@ -91,8 +84,8 @@ def _read(given: Any, task: Task, options: ReadOptions) -> tuple[pd.DataFrame, N
     if isinstance(spec, ImageSpec):
         if folders := [path for path in paths if path.is_dir()]:
             raise InputError(f"{folders[0]} is a folder. Name its files, as in {folders[0]}/*")
-        images = np.stack([read_image(path, spec) for path in paths])
-        is_blank = np.ptp(images.reshape(len(images), -1), axis=1) < 2
+        images = np.concatenate([_prepared(path, model, spec) for path in paths])
+        is_blank = np.ptp(images.reshape(len(images), -1), axis=1) < 1.5 * _GREY_LEVEL
         if is_blank.any() and math.prod(spec.shape) > 3:
             blank = listed(map(printable, compress(paths, is_blank)))
             warnings.warn(f"These images are blank on the run's scale: {blank}.", stacklevel=3)
@@ -103,6 +96,13 @@ def _read(given: Any, task: Task, options: ReadOptions) -> tuple[pd.DataFrame, N
         parts.append(_encoded(rows, task, options))
         origins.append(pd.DataFrame({"file": printable(path), "row": 1 + np.arange(len(rows))}))
     return pd.concat(origins, ignore_index=True), np.concatenate(parts)
+
+
+def _prepared(file: Path, model: PublishedModel, spec: ImageSpec) -> NDArray[Any]:
+    """By the model's own steps, so that an exported one gives the same answers."""
+    with opened(file) as picture:
+        pixels = np.array(as_shown(picture, spec).convert("RGB"))
+    return model.preprocessing(torch.from_numpy(pixels)[None]).numpy()
 
 
 def _rows_in(file: Path, task: Task, options: ReadOptions) -> pd.DataFrame | NDArray[Any]:
@@ -127,7 +127,7 @@ def _encoded(rows: pd.DataFrame | NDArray[Any], task: Task, options: ReadOptions
         # If it lacks some, the error should list all that it has.
         inputs = as_rows(frame[used] if len(used) == len(wanted) else frame[:0], options.decimal)
     else:
-        inputs = as_table(rows) if isinstance(spec, TableSpec) else np.asarray(rows, np.float32)
+        inputs = as_table(rows) if isinstance(spec, TableSpec) else np.array(rows, np.float32)
     encoded = spec.encode(Examples(inputs, np.zeros(len(inputs), np.int64))).inputs
     if isinstance(spec, TableSpec) and (remarks := list(spec.remarks(inputs, encoded))):
         warnings.warn("\n".join(remarks), stacklevel=4)

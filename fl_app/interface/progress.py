@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, track
 
+from clients.data.names import listed
 from clients.progress import Display
 from fl_app.runs.folder import RunFolder
 
@@ -66,11 +67,11 @@ class Watcher:
         self._said = time.monotonic()
         self.console.print(text)
 
-    def show_round(self, folder: RunFolder, record: dict[str, Any]) -> None:
+    def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None:
         with self._lock:
             self.left -= 1
             times = self._times = [*self._times[-50:], time.monotonic()]
-        line = round_line(record, folder.config.rounds)
+        line = round_line(record, folder.config.rounds, dropped)
         if len(times) > 1:  # the first round pays for the start, and says nothing of the pace
             line += f"  {_clock(self.left * (times[-1] - times[0]) / (len(times) - 1))} left"
         if self.runs > 1:
@@ -82,6 +83,12 @@ class Watcher:
             self.say(f"Round {record['round']}: {record['note']}")
         self.bar.update(self.task, advance=1, description=line)
 
+    def show_local_tests(self) -> None:
+        line = "Each client now fine-tunes the model, trains one alone, and tests them"
+        if self.runs == 1 and not self.console.is_terminal:
+            self.say(line)
+        self.bar.update(self.task, description=line)
+
     def finished(self, folder: RunFolder, error: str | None) -> None:
         with self._lock:
             self.done += 1
@@ -92,10 +99,13 @@ class Watcher:
                     self.say(f"  Warning: {warning}")
 
 
-def round_line(record: dict[str, Any], rounds: int) -> str:
+def round_line(record: dict[str, Any], rounds: int, dropped: list[str]) -> str:
+    """`dropped` has those that have names."""
     return (
         f"round {record['round']}/{rounds}  {_standing(record)}  "
         f"dropped {record['dropped']} of {record['clients']} clients"
+        + f" ({listed(dropped, 3)})"
+        * bool(dropped)
     )
 
 

@@ -6,17 +6,28 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from fl_app.report.study import Study
-from fl_app.report.style import ATTACKER, INK, WIDTH, Exhibit, colour, wrapped
+from fl_app.report.style import (
+    ATTACKER,
+    INK,
+    WIDTH,
+    Exhibit,
+    colour,
+    count_rounds,
+    legend,
+    make_room,
+    wrapped,
+)
+from fl_app.report.tables import who_is_kept
 
 _MOST_PANELS, _MOST_LABELLED_CLASSES = 24, 20
 
 
 def curves_by_round(study: Study) -> Iterator[Exhibit]:
     caption = "Lines are means over seeds. Bands run from the lowest seed to the highest."
+    caption *= any(len(cell.runs) > 1 for cell in study.cells)
     if "accuracy" in study.table:
         figure = _curves(study, "accuracy", "Test accuracy, %", scale=100)
         yield Exhibit("accuracy", "Accuracy by round", caption, figure)
@@ -45,14 +56,14 @@ def _curves(study: Study, key: str, label: str, scale: float) -> Figure:
             axes.fill_between(
                 seeds.index, seeds.min(axis=1), seeds.max(axis=1), color=tint, alpha=0.16, lw=0
             )
-        axes.set(title=wrapped(condition, 110 // columns), xlabel="Round")
-        axes.locator_params(axis="x", integer=True)
+        axes.set_title(wrapped(condition, 110 // columns) * (len(conditions) > 1))
+        count_rounds(axes, max(len(cell.first.rounds) for cell in study.under(condition)))
         axes.grid(axis="y", alpha=0.25)
     for axes in panels[:, 0]:
         axes.set_ylabel(label)
     for axes in panels.flat[len(conditions) :]:
         axes.remove()
-    _legend(figure, study.methods)
+    legend(figure, study.methods)
     return figure
 
 
@@ -87,7 +98,7 @@ def accuracy_by_condition(study: Study) -> Iterator[Exhibit]:
     axes.set_yticks(range(len(study.conditions)), [wrapped(c, 50) for c in study.conditions])
     axes.set(xlabel="Test accuracy, %", ylim=(len(study.conditions) - 0.5, -0.5))
     axes.grid(alpha=0.25)
-    _legend(figure, study.methods, with_paper="paper_accuracy" in table)
+    legend(figure, study.methods, with_paper="paper_accuracy" in table)
     yield Exhibit("conditions", title, caption, figure)
 
 
@@ -95,9 +106,9 @@ def clients_kept(study: Study) -> Iterator[Exhibit]:
     cells = study.under(study.headline.condition)
     cells = [cell for cell in cells if not cell.values("honest_kept").empty]
     has_attackers = any(not cell.values("malicious_kept").empty for cell in cells)
-    if not (has_attackers or any(cell.mean("honest_kept") < 1 for cell in cells)):
+    if len(cells) < 2 or not (has_attackers or any(cell.mean("honest_kept") < 1 for cell in cells)):
         return
-    kinds = [("honest_kept", "Honest clients kept, %", "#2f7d52")]
+    kinds = [("honest_kept", f"{who_is_kept(study)} kept, %", "#2f7d52")]
     if has_attackers:
         kinds.append(("malicious_kept", "Attackers kept, %", ATTACKER))
     figure = Figure((WIDTH, 1.2 + 0.32 * len(cells)))
@@ -136,7 +147,7 @@ def confusion_matrix(study: Study) -> Iterator[Exhibit]:
     cell = study.headline
     if "confusion" not in cell.first.rounds:
         return
-    counts = np.array(cell.first.rounds["confusion"].iloc[-1])
+    counts = np.array(cell.first.rounds["confusion"].dropna().iloc[-1])
     classes = cell.first.manifest["classes"]
     labelled = len(classes) <= _MOST_LABELLED_CLASSES
     figure = Figure((WIDTH, 1.4 + 0.36 * min(len(classes), _MOST_LABELLED_CLASSES)))
@@ -160,7 +171,9 @@ def _heat_map(
     limits: tuple[float | None, float | None] = (None, None),
     shown: NDArray[np.int64] | None = None,
 ) -> None:
-    image = axes.imshow(values, cmap="YlGnBu", aspect="auto", vmin=limits[0], vmax=limits[1])
+    image = axes.imshow(
+        values, cmap="YlGnBu", aspect="auto", interpolation="none", vmin=limits[0], vmax=limits[1]
+    )
     axes.set_yticks(range(len(rows)), [wrapped(row, 44) for row in rows])
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
@@ -169,6 +182,7 @@ def _heat_map(
         return
     slanted = max(map(len, columns)) * len(columns) > 80
     names = [wrapped(column, 28) for column in columns]
+    make_room(axes, names if slanted else [])
     axes.set_xticks(
         range(len(columns)),
         names,
@@ -181,12 +195,3 @@ def _heat_map(
         if not np.isnan(value):
             tint = "white" if depths[row, column] > 0.55 else INK
             axes.text(column, row, f"{value:{form}}", ha="center", va="center", color=tint)
-
-
-def _legend(figure: Figure, methods: Sequence[str], with_paper: bool = False) -> None:
-    handles = [Line2D([], [], color=colour(position), lw=3) for position in range(len(methods))]
-    names = [wrapped(method) for method in methods]
-    if with_paper:
-        handles.append(Line2D([], [], ls="", marker="x", color=INK))
-        names.append("the paper")
-    figure.legend(handles, names, loc="outside upper center", ncols=min(4, len(names)))

@@ -1,5 +1,6 @@
 """Names for runs, from the settings in which they differ."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ _IGNORED = (
     "evaluate_every",
 )
 _METHOD = (
-    *("edge", "server", "model", "client", "training"),
+    *("edge", "server", "model", "client", "training", "topology.tiers", "topology.edge_rounds"),
     *("calibrate", "weight_averaging", "outliers.screen"),
 )
 _COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition", "training.schedule")
@@ -40,8 +41,11 @@ class Labels:
     """Settings that differ too, but only in step with those in the names."""
 
 
-def label(configs: Sequence[Config]) -> Labels:
+def label(configs: Sequence[Config], is_real: bool = False) -> Labels:
+    """Of real data nobody knows that it has no attackers."""
     flats = [compared_settings(config) for config in configs]
+    if len({flat["topology.tiers"] for flat in flats}) > 1:
+        flats = list(map(_as_if_at_edges, flats))
     values: dict[tuple[str, Any], set[str]] = defaultdict(set)
     keys = dict.fromkeys(key for flat in flats for key in flat)
     for flat in flats:
@@ -53,30 +57,43 @@ def label(configs: Sequence[Config]) -> Labels:
     for config, flat, own in zip(configs, flats, varied, strict=True):
         shown = [key for key in own if key not in (*unnamed, "attack.name", "attack.clients")]
         method = [key for section in _METHOD for key in shown if key.startswith(section)]
+        if method and method[0].startswith("topology"):
+            method.insert(0, "edge.name")
         if method and (name := f"{method[0].partition('.')[0]}.name") in flat:
             owners = [key for key in flat if key.replace(".then", "") == name]
             method = [*owners, *(key for key in method if key not in owners)]
         condition = _words(["attack.name", *(key for key in shown if key not in method)], flat)
         if "attack.name" not in flat and ("attack.name" in keys or not condition):
-            condition = ", ".join(filter(None, ["no attackers", condition]))
+            real = "no simulated attack" if "attack.name" in keys else "the data as it is"
+            condition = ", ".join(filter(None, [real if is_real else "no attackers", condition]))
         names.append((condition, _words(method, flat) or (config.edge or config.server).label))
     return Labels(names, unnamed)
+
+
+def _as_if_at_edges(flat: Flat) -> Flat:
+    """A flat run's server judges the clients, so it compares with a tiered run's edges."""
+    if "edge.name" in flat:
+        return flat
+    return {re.sub(r"^server\.", "edge.", key): value for key, value in flat.items()}
 
 
 def _redundant(keys: list[str], flats: Sequence[Flat]) -> list[str]:
     """Those that tell no more runs apart, once the more telling keys are named."""
     groups: list[tuple[str, ...]] = [() for _ in flats]
     redundant = []
-    for key in sorted(keys, key=lambda key: (not _is_telling(key), key.startswith(_METHOD))):
+    for key in sorted(keys, key=lambda key: (not _is_telling(key, keys), key.startswith(_METHOD))):
         finer = [(*group, repr(flat.get(key))) for group, flat in zip(groups, flats, strict=True)]
-        if len(set(finer)) == len(set(groups)) and not _is_telling(key):
+        if len(set(finer)) == len(set(groups)) and not _is_telling(key, keys):
             redundant.append(key)
         groups = finer
     return redundant
 
 
-def _is_telling(key: str) -> bool:
-    return key.endswith((".name", ".kind")) or key.startswith(("attack.", "outliers."))
+def _is_telling(key: str, varied: list[str]) -> bool:
+    if key.startswith("server.") and {"edge.name", "topology.tiers"}.intersection(varied):
+        return False  # naming both tiers' chains makes labels that nobody reads
+    always = ("attack.", "outliers.", "topology.tiers", "topology.edge_rounds")
+    return key.endswith((".name", ".kind")) or key.startswith(always)
 
 
 def short(name: str) -> str:
@@ -87,6 +104,7 @@ def short(name: str) -> str:
 def compared_settings(config: Config) -> Flat:
     """Runs that agree in these are repeats of one experiment."""
     settings = config.model_dump()
+    settings["topology"]["tiers"] = "tiered" if config.topology.edges else "flat"
     if config.attack and not (config.attack.clients or config.attack.edges):
         settings["attack"] = None
     return {k: v for k, v in dotted(settings).items() if v is not None and k not in _IGNORED}
@@ -117,6 +135,10 @@ def _words(keys: Sequence[str], flat: Flat) -> str:
                 words.append(f"ratio {_percent(value)}")
             case "outliers.screen":
                 words.append("screened" if value else "unscreened")
+            case "topology.tiers":
+                words.append(value)
+            case "topology.edge_rounds":
+                words += [f"{value} edge round{'s' * (value > 1)}"] * bool(flat["topology.edges"])
             case "calibrate":
                 words.append("calibrated" if value else "uncalibrated")
             case _ if key.endswith(".then.name"):

@@ -1,33 +1,35 @@
 """Writes the report: the page, and a folder beside it with its figures and tables."""
 
-import base64
-import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from jinja2 import Environment
+from rich.cells import cell_len
 from rich.console import Console
 
 from clients.data.names import listed
-from fl_app.experiment.overview import Overview, combined
-from fl_app.report import comparisons, run_figures
+from fl_app.experiment.overview import Overview, combined, tiers_of
+from fl_app.report import comparisons, costs, run_figures, sites
+from fl_app.report.drawing import fonts_for, save
 from fl_app.report.labels import short
 from fl_app.report.study import Study
-from fl_app.report.style import RC, Exhibit
+from fl_app.report.style import RC
 from fl_app.report.tables import TEXT_COLUMNS, display_rows, sentence, write_tables
 from fl_app.report.template import PAGE
 from fl_app.runs.files import make_writable_folder, write_atomically
 from fl_app.runs.folder import RunFolder, dump_yaml
 from fl_app.runs.manifest import edited_settings
 
-_MOST_WARNINGS = 20
+_MOST_WARNINGS, _MOST_SITES = 20, 20
 _FIGURES = (
     comparisons.curves_by_round,
     comparisons.accuracy_by_condition,
     run_figures.dropped_clients,
     comparisons.clients_kept,
+    costs.accuracy_by_cost,
     comparisons.recall_by_class,
     comparisons.confusion_matrix,
     run_figures.client_classes,
@@ -40,26 +42,41 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
     beside = page.with_name(f"{page.stem}-files")
     make_writable_folder(beside)
     write_tables(study, beside)
-    with matplotlib.rc_context(RC), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font|constrained_layout")
-        exhibits = [(e, _save(e, beside)) for figure in _FIGURES for e in figure(study)]
     run, rows = study.headline.first, display_rows(study)
+    names = [*run.manifest["classes"], *run.clients["name"], *run.manifest.get("edges", ())]
+    fonts: dict[Any, Any] = {"font.family": fonts_for([*names, *study.methods, *study.conditions])}
+    with matplotlib.rc_context(RC | fonts), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        exhibits = [(e, save(e, beside)) for figure in _FIGURES for e in figure(study)]
     settings = run.config.model_dump(mode="json", exclude={"data": {"dir"}})
+    run_name = f"{study.headline.method}, {study.headline.condition}, seed {run.config.seed}"
+    # Among simulated runs, the comparison comes first, and one run's clients are a detail.
+    leads = len(study.runs) == 1 or study.is_real
+    whose = f"In the run of {run_name}: " * (len(study.runs) > 1)
+    excluded = [whose + line for line in sites.exclusions(run) if leads]
+    findings, site_rows = sites.local_results(run), sites.site_rows(run)
     html = (
-        Environment(autoescape=True)
+        Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         .from_string(PAGE)
         .render(
             subject=_subject(study),
+            excluded=excluded,
             sentence=sentence(study),
             warnings=_warnings(study),
-            rows=rows,
-            headline=study.cells.index(study.headline),
+            rows=[row[len(study.conditions) == 1 :] for row in rows],  # the headline has it
+            has_drops=run.clients["rounds_dropped"].any(),
+            winners=[study.cells.index(cell) for cell in study.winners],
             baseline="each condition's first method" if len(study.methods) > 1 else "the first row",
             remarks=_remarks(study),
+            findings=findings,
+            sites=site_rows,
+            most_sites=_MOST_SITES,
+            excluded_count=len(sites.excluded(run)),
             overview=_overview(study),
             exhibits=exhibits,
             cells=study.cells,
-            run_name=f"{study.headline.method}, {study.headline.condition}",
+            run_count=len(study.runs),
+            run_name=run_name,
             settings=dump_yaml(settings),
             versions=", ".join(f"{k} {v}" for k, v in run.summary["versions"].items()),
         )
@@ -67,27 +84,29 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
     write_atomically(page, html)
     if console:
         lines = _aligned([row[:4] for row in rows]) if len(study.cells) > 1 else []
+        if findings and len(study.runs) == 1 and len(site_rows) <= _MOST_SITES + 1:
+            shown = [n for n, title in enumerate(site_rows[0]) if title != "Reason"]
+            lines += _aligned([[row[n] for n in shown] for row in site_rows], text_columns=1)
         alarms = [f"Warning: {warning}" for warning in _warnings(study)]
-        for line in ("", *lines, sentence(study), *_remarks(study), *alarms, f"Report: {page}"):
+        said = [sentence(study), *findings * (len(study.runs) == 1), *_remarks(study), *alarms]
+        for line in ("", *excluded, *[""] * bool(excluded), *lines, *said, f"Report: {page}"):
             console.print(line)
     return page
 
 
-def _save(exhibit: Exhibit, folder: Path) -> str:
-    """Write the figure as PDF and PNG, and return the PNG for the page."""
-    for kind in ("pdf", "png"):
-        content = io.BytesIO()
-        exhibit.figure.savefig(content, format=kind, dpi=1400 / exhibit.figure.get_figwidth())
-        exhibit.figure.set_layout_engine("none")  # laid out once is enough, and it is slow
-        write_atomically(folder / f"{exhibit.name}.{kind}", content.getvalue())
-    return base64.b64encode(content.getvalue()).decode()
-
-
 def _subject(study: Study) -> str:
-    config = study.headline.first.config
-    topology, name = config.topology, config.data.name or getattr(config.client, "name", "")
-    tiers = f"under {topology.edges} edges" if topology.edges else "with no edges"
-    return f"{short(name)}, {topology.clients} clients {tiers}, {config.rounds} rounds"
+    """What all the runs have in common."""
+    facts = [
+        (
+            short(run.data_name),
+            f"{len(run.manifest['clients']):,} clients",
+            tiers_of(run.config.topology.edges),
+            f"{run.config.rounds} round{'s' * (run.config.rounds > 1)}",
+        )
+        for run in study.runs
+    ]
+    shared = [each[0] for each in zip(*facts, strict=True) if len(set(each)) == 1]
+    return ", ".join(shared) or f"{len(study.runs)} runs"
 
 
 def _warnings(study: Study) -> list[str]:
@@ -142,11 +161,11 @@ def _screen_remarks(study: Study) -> list[str]:
     return found
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.ljust] * TEXT_COLUMNS + [str.rjust] * len(widths)
-    lines = [
-        "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=False))
-        for row in rows
-    ]
-    return [*lines, ""]
+def _aligned(rows: list[list[str]], text_columns: int = TEXT_COLUMNS) -> list[str]:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, column: int) -> str:
+        room = " " * (widths[column] - cell_len(cell))
+        return cell + room if column < text_columns else room + cell
+
+    return [*("  ".join(map(padded, row, range(len(row)))) for row in rows), ""]

@@ -2,67 +2,60 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+from itertools import groupby
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from clients.quantum.circuit import Circuit
-from edge.round import NO_REPLY
 from fl_app.report.study import Run, Study
-from fl_app.report.style import ATTACKER, DROPPED, INK, KEPT, WIDTH, Exhibit, wrapped
+from fl_app.report.style import (
+    ATTACKER,
+    DROPPED,
+    INK,
+    KEPT,
+    WIDTH,
+    Exhibit,
+    count_rounds,
+    make_room,
+    shortened,
+    wrapped,
+)
 
-_MOST_CLIENTS, _MOST_MAPS, _LARGEST_CIRCUIT = 200, 3, 120
-_NO_EDGE = -1
+_MOST_ROWS, _MOST_MAPS, _LARGEST_CIRCUIT = 60, 3, 120
+_ROW_HEIGHT = 0.17
 
 
 def dropped_clients(study: Study) -> Iterator[Exhibit]:
     headline = study.headline
-    others = [
-        c for c in study.under(headline.condition) if c is not headline and not c.is_reference
-    ]
-    cells = [
-        cell for cell in (*others[:_MOST_MAPS], headline) if cell.first.rounds["dropped"].any()
-    ]
-    if not (cells or headline.first.decisions["malicious"].any()):
-        return
-    cells = cells[-_MOST_MAPS:] or [headline]
-    figure = Figure((WIDTH, 1.6 + min(5.0, 0.09 * len(_seating(headline.first)) + 0.6)))
-    for axes, cell in zip(figure.subplots(1, len(cells), squeeze=False)[0], cells, strict=True):
+    cells = [c for c in study.under(headline.condition) if c is not headline and not c.is_reference]
+    cells = [cell for cell in (headline, *cells) if cell.first.rounds["dropped"].any()]
+    for number, cell in enumerate(cells[:_MOST_MAPS], start=1):
         run, seats = cell.first, _seating(cell.first)
-        rows = run.decisions.dropna(subset=["client"]).astype({"kept": float})
-        rows = rows[rows["reason"].fillna("") != NO_REPLY]
-        kept = rows.groupby(["client", "round"])["kept"].min().unstack()
-        kept = kept.reindex(index=seats, columns=run.rounds["round"])
-        extent = (0.5, len(run.rounds) + 0.5, len(seats) - 0.5, -0.5)
+        kept = np.full((len(seats), len(run.rounds)), np.nan)
+        for row, client in enumerate(seats):
+            for round_, reason in run.fates.get(client, {}).items():
+                kept[row, round_ - 1] = reason is None
+        figure = Figure((WIDTH, 1.1 + _ROW_HEIGHT * max(6, len(seats))))
+        axes, extent = figure.subplots(), (0.5, len(run.rounds) + 0.5, len(seats) - 0.5, -0.5)
         shades = ListedColormap([DROPPED, KEPT])
         axes.imshow(
-            kept.to_numpy(float),
-            cmap=shades,
-            vmin=0,
-            vmax=1,
-            aspect="auto",
-            extent=extent,
-            interpolation="nearest",
+            kept, shades, vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none"
         )
-        axes.set(title=wrapped(cell.method), xlabel="Round")
-        axes.locator_params(axis="x", integer=True)
-        _mark_clients(axes, run, seats)
-    keys = [
-        Patch(color=KEPT),
-        Patch(color=DROPPED),
-        Line2D([], [], ls="", marker=">", color=ATTACKER),
-    ]
-    figure.legend(keys, ["kept", "dropped", "true attacker"], loc="outside upper center", ncols=3)
-    caption = (
-        f"One row a client{_sample_note(headline.first)}, with {headline.condition} and seed "
-        f"{headline.first.config.seed}. White is not asked, no reply, or unknown."
-    )
-    yield Exhibit("dropped", "Who was dropped, and when", caption, figure)
+        count_rounds(axes, len(run.rounds))
+        _name_rows(axes, run, seats)
+        keys = [Patch(color=KEPT), Patch(color=DROPPED)]
+        figure.legend(keys, ["kept", "dropped"], loc="outside upper center", ncols=2)
+        caption = (
+            f"One row a client{_sample_note(run)}, with {cell.condition} and seed "
+            f"{run.config.seed}. White is not asked, or no reply."
+        )
+        title = "Who was dropped, and when" + f": {cell.method}" * (len(study.methods) > 1)
+        yield Exhibit("dropped" + f"-{number}" * (number > 1), title, caption, figure)
 
 
 def client_classes(study: Study) -> Iterator[Exhibit]:
@@ -70,18 +63,18 @@ def client_classes(study: Study) -> Iterator[Exhibit]:
     seats, clients, classes = _seating(run), run.manifest["clients"], run.manifest["classes"]
     if "classes" not in clients[0]:  # deployed clients keep this to themselves
         return
-    figure = Figure((WIDTH, 1.4 + min(5.0, 0.07 * len(seats) + 0.6)))
+    figure = Figure((WIDTH, 1.2 + _ROW_HEIGHT * max(6, len(seats))))
     axes = figure.subplots()
     counts = np.array([clients[client]["classes"] for client in seats])
-    image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest")
-    figure.colorbar(image, label="Examples")
+    image = axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
+    figure.colorbar(image, label="Examples", aspect=40, ticks=MaxNLocator(5, integer=True))
     if len(classes) <= 20:
         names = [wrapped(name, 16) for name in classes]
-        axes.set_xticks(
-            range(len(classes)), names, rotation=90 * (max(map(len, classes)) * len(classes) > 100)
-        )
-    _mark_clients(axes, run, seats)
-    caption = f"True labels, one row a client{_sample_note(run)}, for seed {run.config.seed}."
+        is_turned = max(map(len, classes)) * len(classes) > 80
+        axes.set_xticks(range(len(classes)), names, rotation=90 * is_turned)
+        make_room(axes, names if is_turned else [])
+    _name_rows(axes, run, seats)
+    caption = f"Training examples, one row a client{_sample_note(run)}, for seed {run.config.seed}."
     yield Exhibit("classes", "Each client's classes", caption, figure)
 
 
@@ -106,43 +99,43 @@ def circuit_diagram(study: Study) -> Iterator[Exhibit]:
 
 
 def _seating(run: Run) -> list[int]:
-    """Clients by edge, and within an edge the attackers last."""
-    clients: list[dict[str, Any]] = run.manifest["clients"]
-    order = sorted(range(len(clients)), key=lambda c: _edge_of(clients[c]))[:_MOST_CLIENTS]
-    return sorted(order, key=lambda c: (_edge_of(clients[c]), clients[c]["malicious"]))
-
-
-def _edge_of(client: dict[str, Any]) -> int:
-    return _NO_EDGE if client["edge"] is None else client["edge"]
+    """By edge. Of many clients, a sample that keeps the share of those that were dropped."""
+    ranked = run.clients.sort_values("rounds_dropped", ascending=False, kind="stable")
+    shown = ranked.iloc[np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_ROWS)).round().astype(int)]
+    return shown.sort_values(["edge", "rounds_dropped", "client"])["client"].tolist()
 
 
 def _sample_note(run: Run) -> str:
-    return f" (the first {_MOST_CLIENTS})" if len(run.manifest["clients"]) > _MOST_CLIENTS else ""
+    count = len(run.clients)
+    return f" (an even sample of {_MOST_ROWS} in {count:,})" if count > _MOST_ROWS else ""
 
 
-def _mark_clients(axes: Axes, run: Run, seats: list[int]) -> None:
-    clients = [run.manifest["clients"][client] for client in seats]
-    attackers = [row for row, client in enumerate(clients) if client["malicious"]]
-    margin = axes.get_yaxis_transform()
-    axes.plot(
-        [-0.012] * len(attackers),
-        attackers,
-        ">",
-        color=ATTACKER,
-        ms=4,
-        transform=margin,
-        clip_on=False,
-    )
-    axes.tick_params(axis="y", length=0, pad=12)
+def _name_rows(axes: Axes, run: Run, seats: list[int]) -> None:
+    clients = run.clients.loc[seats]
+    attacks = [run.manifest["clients"][client]["malicious"] for client in seats]
+    names = [
+        shortened(name) + " (attacker)" * is_attacker
+        for name, is_attacker in zip(clients["name"], attacks, strict=True)
+    ]
+    axes.set_yticks(range(len(seats)), names, fontsize=8.5)
+    for text, is_attacker in zip(axes.get_yticklabels(), attacks, strict=True):
+        text.set_color(ATTACKER if is_attacker else INK)
+    axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     if not run.config.topology.edges:
-        axes.set_yticks([], [])
-        axes.set_ylabel("Clients", labelpad=12)
         return
-    seated = list(map(_edge_of, clients))
-    edges, starts, sizes = np.unique(seated, return_index=True, return_counts=True)
-    for start in starts[1:]:
-        axes.axhline(start - 0.5, color=INK, lw=0.7)
-    names = ["revoked" if edge == _NO_EDGE else f"edge {edge}" for edge in edges]
-    every = -(-len(edges) // 20)
-    axes.set_yticks((starts + (sizes - 1) / 2)[::every], names[::every])
+    start, margin = 0, axes.get_yaxis_transform()
+    for edge, members in groupby(clients["edge"].astype("string").fillna("")):
+        size = len(list(members))
+        name = f"edge {edge}" if edge and not run.manifest.get("edges") else edge or "revoked"
+        axes.text(
+            1.01,
+            start + (size - 1) / 2,
+            shortened(name),
+            va="center",
+            transform=margin,
+            fontsize=8.5,
+        )
+        if start:
+            axes.axhline(start - 0.5, color=INK, lw=0.7)
+        start += size

@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clients.data import DATA_SETS, medical
 from fl_app.errors import InputError
 from fl_app.report.labels import compared_settings, label
+from fl_app.runs.clients_table import ACCURACIES, Fates, client_rows, fates_of
 from fl_app.runs.files import read_json
-from fl_app.runs.folder import SWEEP_FILE, RunFolder
+from fl_app.runs.folder import DECISION_COLUMNS, SWEEP_FILE, RunFolder
 from fl_app.runs.summary import current_summary
 
 REFERENCES = ("oracle", "validation-only")
+COSTS = ("server_megabytes", "edge_megabytes", "simulated_seconds")
 _MOST_METRICS = 6
 
 
@@ -38,7 +41,48 @@ class Run:
         """One row a reply, as in decisions.csv."""
         records = io.BytesIO(self.folder.committed(self.folder.decisions_file))
         whole = dict.fromkeys(("edge", "client", "kept", "malicious"), "Int64")
-        return pd.read_csv(records, dtype=whole | {"reason": "string"})
+        rows = pd.read_csv(
+            records, dtype=whole | {"reason": "string"}, usecols=DECISION_COLUMNS[:-1]
+        )
+        # Not from the file, which marks some names for spreadsheets, and had none in format 1.
+        edges = self.manifest.get("edges")
+        edge_names = rows["edge"].map(
+            lambda n: edges[int(n)] if edges else f"edge {n:.0f}", "ignore"
+        )
+        names = rows["client"].map(self.clients["name"]).astype("string")
+        return rows.assign(name=names.fillna(edge_names.astype("string")))
+
+    @cached_property
+    def fates(self) -> dict[int, Fates]:
+        return fates_of(self.folder.decisions())
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """One row a client, as in clients.csv."""
+        table = pd.DataFrame(client_rows(self.manifest, self.fates))
+        kinds = {"examples": "Int64", "edge": "string" if self.manifest.get("edges") else "Int64"}
+        return table.astype(kinds | dict.fromkeys(ACCURACIES, "float64"))
+
+    @cached_property
+    def costs(self) -> pd.DataFrame:
+        """Running totals, a row a round."""
+        rounds = self.rounds
+        each = {
+            f"{tier}_megabytes": (rounds[f"bytes_{tier}_down"] + rounds[f"bytes_{tier}_up"]) / 1e6
+            for tier in ("server", "edge")
+        }
+        seconds = rounds.reindex(columns=["simulated_seconds"])["simulated_seconds"]
+        return pd.DataFrame(each | {"simulated_seconds": seconds}).cumsum(skipna=False)
+
+    @property
+    def data_name(self) -> str:
+        config = self.config
+        return config.data.name or getattr(config.client, "name", "")
+
+    @property
+    def is_real(self) -> bool:
+        """Whether the data is the user's own, so that nobody knows which clients are honest."""
+        return not (self.data_name in DATA_SETS or self.data_name in medical.catalogue())
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -103,7 +147,8 @@ class Study:
         self.unfinished = [run for run in everything if run not in completed]
         cells: dict[tuple[str, str], Cell] = {}
         self.has_twins = False
-        self.labels = label([run.config for run in self.runs])
+        self.is_real = any(run.is_real for run in self.runs)
+        self.labels = label([run.config for run in self.runs], self.is_real)
         for run, names in zip(self.runs, self.labels.names, strict=True):
             for repeat in count(1):
                 key = names if repeat == 1 else (names[0], f"{names[1]} #{repeat}")
@@ -147,6 +192,17 @@ class Study:
         )
 
     @cached_property
+    def winners(self) -> list[Cell]:
+        """In each condition, the method that is ahead of all others. References do not compete."""
+        found = []
+        for cells in map(self.under, self.conditions):
+            rivals = [cell for cell in cells if not (cell.is_reference or np.isnan(cell.mean()))]
+            rivals.sort(key=Cell.mean, reverse=True)
+            if len(rivals) > 1 and round(rivals[0].mean(), 3) > round(rivals[1].mean(), 3):
+                found.append(rivals[0])
+        return found
+
+    @cached_property
     def table(self) -> pd.DataFrame:
         """One row a cell. Accuracies are fractions."""
         return pd.DataFrame([self._row(cell) for cell in self.cells]).dropna(axis=1, how="all")
@@ -179,6 +235,7 @@ class Study:
             **{key: cell.mean(key) for key in means},
             "paper_accuracy": cell.first.config.paper_accuracy,
         }
+        row |= pd.DataFrame([run.costs.iloc[-1] for run in cell.runs.values()]).mean().to_dict()
         for name in self.client_metrics:
             row[name] = pd.Series(
                 [r.folder.rounds()[-1].get(name) for r in cell.runs.values()], dtype=float

@@ -1,10 +1,15 @@
 """What the report's figures have in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import fill
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from rich.cells import cell_len
 
 WIDTH = 9.0
 INK, KEPT, DROPPED, ATTACKER = "#22302a", "#d5e5da", "#d55e00", "#8b1a4f"
@@ -24,6 +29,8 @@ RC: dict[Any, Any] = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
     "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hedgerow",
 }
 
 
@@ -39,5 +46,35 @@ def colour(position: int) -> str:
     return _COLOURS[position % len(_COLOURS)]
 
 
+def legend(figure: Figure, names: Sequence[str], with_paper: bool = False) -> None:
+    handles = [Line2D([], [], color=colour(position), lw=3) for position in range(len(names))]
+    labels = [wrapped(name) for name in names]
+    if with_paper:
+        handles.append(Line2D([], [], ls="", marker="x", color=INK))
+        labels.append("the paper")
+    if len(labels) > 1:
+        columns = 2 if len(labels) == 4 else min(3, len(labels))
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns)
+
+
+def count_rounds(axes: Axes, last: int) -> None:
+    axes.set(xlabel="Round", xlim=(0.5, last + 0.5))
+    axes.xaxis.set_major_locator(
+        MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    )
+
+
+def make_room(axes: Axes, turned: Sequence[str]) -> None:
+    """Below the axes, for names that do not lie flat and would squeeze them."""
+    if figure := axes.get_figure(root=True):
+        longest = max((cell_len(line) for name in turned for line in name.splitlines()), default=0)
+        figure.set_figheight(figure.get_figheight() + 0.07 * longest)
+
+
 def wrapped(text: str, width: int = 34) -> str:
     return fill(text, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+
+
+def shortened(name: str, most: int = 32) -> str:
+    """Its middle goes, since long names tend to differ at an end."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

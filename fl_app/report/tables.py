@@ -24,6 +24,11 @@ _PERCENTAGES = {
     "malicious_kept": "Attackers kept",
     "backdoor_success": "Backdoor success",
 }
+_COSTS = {
+    "server_megabytes": "Server MB",
+    "edge_megabytes": "Edge MB",
+    "simulated_seconds": "Simulated s",
+}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -82,14 +87,26 @@ def display_rows(study: Study) -> Rows:
     if "difference" in table:
         gap, margin = table["difference"], table.get("margin", absent)
         interval = _numbers(gap - margin, " [", "+.1f") + _numbers(gap + margin, ", ", "+.1f", "]")
-        columns["Difference"] = _numbers(gap, form="+.1f") + interval
+        columns["Difference"] = _numbers(gap, form="+z.1f") + interval
     columns["Seeds"] = table["seeds"].astype(str)
     if "auc" in table:
         columns["AUC"] = _numbers(table["auc"] / 100, form=".3f")
-    columns |= {title: _numbers(table[key]) for key, title in _PERCENTAGES.items() if key in table}
+    if len({(run.config.topology, run.config.network) for run in study.runs}) > 1:
+        columns |= {
+            t: _numbers(table[k] / 100, form=",.1f") for k, t in _COSTS.items() if k in table
+        }
+    titles = _PERCENTAGES | {"honest_kept": f"{who_is_kept(study)} kept"}
+    columns |= {title: _numbers(table[key]) for key, title in titles.items() if key in table}
     if "parameters" in table:
         columns["Parameters"] = _numbers(table["parameters"] / 100, form=",.0f")
     return [list(columns), *pd.DataFrame(columns).to_numpy().tolist()]
+
+
+def who_is_kept(study: Study) -> str:
+    """The clients that do not run a simulated attack."""
+    if not study.is_real:
+        return "Honest"
+    return "Others" if "malicious_kept" in study.table else "Replies"
 
 
 def _numbers(values: pd.Series, before: str = "", form: str = ".1f", after: str = "") -> pd.Series:

@@ -76,7 +76,7 @@ def diagnose(
     if (kept := summary["honest_kept"]) is None:
         kept = 1 - sum(r["dropped"] for r in rounds) / max(1, sum(r["clients"] for r in rounds))
     if kept < 0.5:
-        whose = "the honest clients'" if config.attack and summary["honest_kept"] else "all"
+        whose = "those that run no attack" if config.attack and summary["honest_kept"] else "all"
         found.append(
             f"Most replies were dropped: {1 - kept:.0%} of {whose}. {_why_dropped(config, reasons)}"
         )

@@ -69,6 +69,11 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
+def as_it_was(cell: str) -> str:
+    """Without the mark that keeps a spreadsheet from reading it as a formula."""
+    return cell[1:] if _inert(cell[1:]) == cell else cell
+
+
 def _inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell

@@ -1,6 +1,8 @@
 """A run's folder. The checkpoint is the commit: records past it are dropped on resuming."""
 
+import csv
 import fcntl
+import io
 import json
 import os
 import shlex
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 import yaml
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from fl_app.config.options import validate
 from fl_app.config.reader import read_yaml
@@ -37,7 +39,7 @@ FORMAT = 2
 SWEEP_FILE = "sweep.json"
 DECISION_COLUMNS = (
     *("round", "tier", "edge", "client", "score"),
-    *("threshold", "kept", "weight", "reason", "malicious"),
+    *("threshold", "kept", "weight", "reason", "malicious", "name"),
 )
 _LOCK_WAIT_SECONDS = 3
 
@@ -64,6 +66,8 @@ class RunFolder:
         self.decisions_file = self.path / "decisions.csv"
         self.summary_file = self.path / "summary.json"
         self.model_file = self.path / "model.safetensors"
+        self.best_file = self.path / "best.safetensors"
+        self.clients_file = self.path / "clients.csv"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.federation_file = self.path / "federation.json"
 
@@ -74,7 +78,7 @@ class RunFolder:
         make_writable_folder(folder.path)
         with lock(folder.path):
             refuse_if_used(folder.path)
-            write_atomically(folder.config_file, dump_yaml(config.model_dump(mode="json")))
+            folder.write_config(config)
             folder.write_summary(folder.summary())
         return folder
 
@@ -96,6 +100,19 @@ class RunFolder:
     def config(self) -> Config:
         return validate(Config, current_settings(read_yaml(self.config_file)))
 
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.config_file, dump_yaml(config.model_dump(mode="json")))
+        vars(self).pop("config", None)
+
+    def personal_file(self, client: int) -> Path:
+        return self.path / "personal" / f"{client}.safetensors"
+
+    def keep_personal(self, client: int, model: bytes, notes: dict[str, Any]) -> None:
+        """`notes` are the published model's. Fine-tuning has made up for its calibration."""
+        self.personal_file(client).parent.mkdir(exist_ok=True)
+        own = {"bias": [0.0] * len(notes["bias"]), "validation_accuracy": None}
+        write_tensors(self.personal_file(client), load(model), notes | own)
+
     def summary(self) -> dict[str, Any]:
         if not self.summary_file.exists():
             return {"format": FORMAT, "status": "interrupted", "rounds": 0}
@@ -109,6 +126,10 @@ class RunFolder:
             return [json.loads(line) for line in self.committed(self.rounds_file).splitlines()]
         except ValueError as error:
             raise InputError(f"{self.rounds_file} is damaged ({error})") from error
+
+    def decisions(self) -> list[dict[str, str]]:
+        """The committed rows, as text."""
+        return list(csv.DictReader(io.StringIO(self.committed(self.decisions_file).decode())))
 
     def committed(self, file: Path) -> bytes:
         length = self._commit_record().get(file.name, 0)
@@ -136,6 +157,9 @@ class RunFolder:
     def commit(
         self, checkpoint: Checkpoint, record: dict[str, Any], decisions: Sequence[Sequence[Any]]
     ) -> None:
+        with self.decisions_file.open("rb") as stream:  # format 1 began it with no `name`
+            width = stream.readline().count(b",") + 1
+        decisions = [row[:width] for row in decisions]
         progress = {
             "round": checkpoint.round,
             self.rounds_file.name: append(self.rounds_file, json.dumps(record) + "\n"),

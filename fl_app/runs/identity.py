@@ -23,6 +23,7 @@ _ROOT = Path(__file__).parents[2]
 _LIBRARIES = {*OUR_PACKAGES, "hedgerow", "flwr", "flwr_datasets", "torch", "torchvision", "timm"}
 """Upgrading these must not lock anybody out of a run."""
 _FREE = (
+    "rounds",
     "workers",
     "threads",
     "device",
@@ -36,11 +37,12 @@ _FREE = (
 def settings_of(config: Config) -> dict[str, Any]:
     """Those that a run must keep. Files may move, since their content is checked apart."""
     settings = dotted(config.model_dump(mode="json"))
-    free = [*_FREE, *["rounds"] * (config.training.schedule.name != "cosine")]
+    if (schedule := config.training.schedule).name == "cosine":
+        settings["training.schedule.rounds"] = schedule.rounds or config.rounds
     return {
         key: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
         for key, value in settings.items()
-        if key not in free
+        if key not in _FREE
     }
 
 

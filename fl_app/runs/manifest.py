@@ -1,6 +1,6 @@
 """What a run's folder keeps about the federation itself: who held what, and who attacked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,14 @@ from fl_app.errors import InputError, blaming
 from fl_app.experiment.data import Federation
 from fl_app.experiment.overview import Overview
 from fl_app.experiment.topology import Layout
+from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.files import csv_text, read_json, write_atomically, write_json
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.identity import code_of, settings_of
 from fl_app.runs.migration import first_checksum
+from strategies.updates import MAX_EXAMPLES
+
+_COUNTS = ("examples", "local_test")
 
 Flags = Sequence[NDArray[np.bool_]]
 """For each client, which of its images the screen set aside."""
@@ -37,7 +41,6 @@ def write_manifest(
     if _begun_with(folder).get("base", base) != base:
         raise InputError(f"the model's frozen weights have changed since {folder.path} began")
     labels = splits.test.labels
-    edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
     manifest = {
         "overview": overview.facts,
         "remarks": overview.remarks,
@@ -50,12 +53,33 @@ def write_manifest(
         "base": base,
         "settings": settings_of(folder.config),
         "code": code_of(folder.config),
-        "clients": [
-            {"edge": edge_of.get(client), "malicious": client in layout.attackers} | facts
-            for client, facts in enumerate(clients)
-        ],
+        "clients": clients,
     }
+    write_json(folder.federation_file, _seated(manifest, layout))
+
+
+def update_clients(
+    folder: RunFolder, layout: Layout, figures: Mapping[int, Mapping[str, float]]
+) -> None:
+    """Note who is where, and what each client has told of the published model."""
+    manifest = _seated(read_json(folder.federation_file), layout)
+    for client, facts in enumerate(manifest["clients"]):
+        told = figures.get(client, {})
+        for key in ACCURACIES:
+            facts.pop(key, None)
+        facts |= {key: told[key] for key in ACCURACIES if 0 <= told.get(key, -1) <= 1}
+        facts |= {key: int(told[key]) for key in _COUNTS if 0 <= told.get(key, -1) <= MAX_EXAMPLES}
     write_json(folder.federation_file, manifest)
+
+
+def _seated(manifest: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
+    known, clients = dict(enumerate(manifest["clients"])), []
+    for client in range(layout.clients):
+        seat = {"edge": edge_of.get(client), "malicious": client in layout.attackers}
+        name = {"name": layout.names[client]} if client in layout.names else {}
+        clients.append(known.get(client, {}) | seat | name)
+    return manifest | {"edges": layout.edge_names, "clients": clients}
 
 
 def edited_settings(folder: RunFolder) -> list[str]:
@@ -106,8 +130,6 @@ def client_facts(federation: Federation, set_aside: Flags | None) -> list[dict[s
     for client, (share, rows) in enumerate(zip(federation.shares, federation.rows, strict=True)):
         counts = np.bincount(share.labels[: len(rows)], minlength=len(federation.source.classes))
         facts: dict[str, Any] = {"classes": counts.tolist(), "outliers": len(share) - len(rows)}
-        if federation.source.clients:
-            facts["name"] = federation.source.clients[client]
         if set_aside:
             facts["clean_set_aside"] = int(set_aside[client][: len(rows)].sum())
             facts["outliers_set_aside"] = int(set_aside[client][len(rows) :].sum())
@@ -117,11 +139,13 @@ def client_facts(federation: Federation, set_aside: Flags | None) -> list[dict[s
 
 def write_set_aside(folder: RunFolder, federation: Federation, set_aside: Flags) -> None:
     source = federation.source
-    lines: list[Sequence[Any]] = [("client", "image", "label", "injected")]
+    lines: list[Sequence[Any]] = [("client", "image", "label", "injected", "name")]
     for client, (flags, rows) in enumerate(zip(set_aside, federation.rows, strict=True)):
         for position in np.flatnonzero(flags).tolist():
             row = rows[position] if position < len(rows) else None
             image = source.files[row] if source.files and row is not None else row
             label = source.classes[federation.shares[client].labels[position]]
-            lines.append((client, image, label, int(row is None)))
+            lines.append(
+                (client, image, label, int(row is None), federation.layout.name(None, client))
+            )
     write_atomically(folder.path / "set_aside.csv", csv_text(lines))

@@ -1,17 +1,17 @@
 """Turns each finished round into the run's records, its published model and its checkpoint."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from edge.round import RoundResult
 from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
+from fl_app.experiment.link_time import simulated_seconds
 from fl_app.experiment.network import Network
 from fl_app.experiment.topology import Layout
 from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
-from fl_app.runs.summary import note_progress
-from strategies.arrays import Vector
+from fl_app.runs.summary import best_of, note_progress
+from strategies.arrays import Vector, Weights
 from strategies.base import Verdict
 
 _REASON_LIMIT = 400
@@ -25,16 +25,22 @@ class Decision:
     verdict: Verdict
 
 
-@dataclass(frozen=True)
+class Observer(Protocol):
+    def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None: ...
+
+    def show_local_tests(self) -> None: ...
+
+
+@dataclass
 class Recorder:
     folder: RunFolder
     evaluator: Evaluator
     layout: Layout
     network: Network
     knows_attackers: bool = True
-    on_round: Callable[[dict[str, Any]], None] | None = None
+    observer: Observer | None = None
 
-    def account(self, result: RoundResult) -> tuple[dict[str, Any], list[Decision]]:
+    def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
         edges = self.layout.edges
         reports = result.reports if edges else {}
@@ -60,6 +66,12 @@ class Recorder:
             "bytes_server_up": result.bytes_up,
             "bytes_edge_down": sum(report.bytes_down for report in below),
             "bytes_edge_up": sum(report.bytes_up for report in below),
+            "simulated_seconds": simulated_seconds(
+                self.folder.config.network,
+                result,
+                sum(v.nbytes for v in model.values()),
+                bool(edges),
+            ),
         }
         if result.model is None:
             verdicts = clients if any(v.reason for v in clients) else result.verdicts.values()
@@ -80,7 +92,7 @@ class Recorder:
         if number > config.rounds - 5 or number % config.evaluate_every == 0:
             figures, bias = self.evaluator.measure(checkpoint.published, number == config.rounds)
             # The model goes first: a crash in between repeats the round, which gives the same.
-            self._publish(checkpoint, bias)
+            self._publish(checkpoint, bias, figures["validation_accuracy"])
         record = {"round": number} | figures | facts | {"train_loss": None}
         ours = {*record, *FIGURES, "note"} - {"train_loss"}  # which no client may overwrite
         record |= {"client_" * (name in ours) + name: value for name, value in metrics.items()}
@@ -88,10 +100,12 @@ class Recorder:
         note_progress(self.folder, record)
         if config.tensorboard:
             self._log_to_tensorboard(record)
-        if self.on_round:
-            self.on_round(record)
+        if self.observer:
+            dropped = [row.client for row in decisions if row.verdict.kept is False]
+            names = [self.layout.names[n] for n in dict.fromkeys(dropped) if n in self.layout.names]
+            self.observer.show_round(self.folder, record, names)
 
-    def _publish(self, checkpoint: Checkpoint, bias: Vector) -> None:
+    def _publish(self, checkpoint: Checkpoint, bias: Vector, validation: float | None) -> None:
         model, network, task = checkpoint.published, self.network, self.network.task
         is_last = checkpoint.round == self.folder.config.rounds
         # The frozen arrays are written once, and only if they cannot be fetched again.
@@ -103,10 +117,16 @@ class Recorder:
             "inputs": task.spec.model_dump(),
             "bias": bias.tolist(),
             "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
-            "base": "" if adds_base else network.digest,
+            "base": network.digest,
+            "validation_accuracy": validation,
         }
-        arrays = network.frozen_arrays() | model if adds_base else model
-        write_tensors(self.folder.model_file, arrays, notes)
+        if validation is not None and validation > best_of(self.folder).get(
+            "validation_accuracy", -1
+        ):
+            write_tensors(self.folder.best_file, model, notes)
+        if adds_base:
+            model, notes = network.frozen_arrays() | model, notes | {"base": ""}
+        write_tensors(self.folder.model_file, model, notes)
 
     def _row(self, number: int, row: Decision) -> list[Any]:
         verdict, layout = row.verdict, self.layout
@@ -118,6 +138,7 @@ class Recorder:
             verdict.weight,
             " ".join(verdict.reason.split())[:_REASON_LIMIT],
             int(malicious) if self.knows_attackers else None,
+            layout.name(row.edge, row.client),
         ]
 
     def _log_to_tensorboard(self, record: dict[str, Any]) -> None:

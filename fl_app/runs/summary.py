@@ -1,8 +1,6 @@
 """A run in a few figures, computed from its records alone."""
 
 import contextlib
-import csv
-import io
 import platform
 from collections import Counter
 from importlib.metadata import version
@@ -14,8 +12,9 @@ import numpy as np
 from edge.round import ABSTAINED, NO_REPLY
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
+from fl_app.runs.clients_table import COLUMNS, client_rows, fates_of
 from fl_app.runs.diagnosis import diagnose, last_measured
-from fl_app.runs.files import read_json
+from fl_app.runs.files import csv_text, read_json, write_atomically
 from fl_app.runs.folder import RunFolder, read_tensors
 from strategies.arrays import digest
 
@@ -29,7 +28,11 @@ _FROM_LAST_ROUND = (
 
 
 def summarise(folder: RunFolder, status: Status, error: str | None = None) -> None:
-    folder.write_summary(_from_records(folder, status, error))
+    decisions = folder.decisions()
+    if folder.federation_file.exists():
+        rows = client_rows(read_json(folder.federation_file), fates_of(decisions))
+        write_atomically(folder.clients_file, csv_text([COLUMNS, *([*r.values()] for r in rows)]))
+    folder.write_summary(_from_records(folder, decisions, status, error))
 
 
 def note_progress(folder: RunFolder, record: dict[str, Any]) -> None:
@@ -44,11 +47,17 @@ def current_summary(folder: RunFolder) -> dict[str, Any]:
     if saved["rounds"] == folder.completed_rounds() and "warnings" in saved:
         return saved
     recorded = {"versions": saved["versions"]} if "versions" in saved else {}
-    return saved | _from_records(folder, saved["status"], saved.get("error")) | recorded
+    return (
+        saved
+        | _from_records(folder, folder.decisions(), saved["status"], saved.get("error"))
+        | recorded
+    )
 
 
-def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[str, Any]:
-    rounds, decisions = folder.rounds(), _decisions(folder)
+def _from_records(
+    folder: RunFolder, decisions: list[Row], status: Status, error: str | None
+) -> dict[str, Any]:
+    rounds = folder.rounds()
     last = last_measured(rounds) if rounds else {}
     facts = read_json(folder.federation_file) if folder.federation_file.exists() else {}
     model, notes = (
@@ -62,18 +71,25 @@ def _from_records(folder: RunFolder, status: Status, error: str | None) -> dict[
         "warnings": [],
         "rounds": len(rounds),
         **{key: last.get(key) for key in _FROM_LAST_ROUND},
+        "best_round": best_of(folder).get("round"),
         "accuracy_last5": _last_five(rounds, "accuracy"),
         "validation_accuracy_last5": _last_five(rounds, "validation_accuracy"),
         "instability": float(changes.std()) if len(changes) else None,
         "majority_accuracy": facts.get("majority_accuracy"),
         **_shares_kept(decisions, folder.config.attack),
         "seconds_per_round": median(record["seconds"] for record in rounds) if rounds else None,
+        "simulated_seconds": sum(r.get("simulated_seconds", 0) for r in rounds) or None,
         "parameters": notes.get("parameters"),
         "weights_sha256": digest(model) if model else None,
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("hedgerow", "flwr", "torch", "numpy")},
     }
     return summary | {"warnings": diagnose(folder.config, rounds, summary, _reasons(decisions))}
+
+
+def best_of(folder: RunFolder) -> dict[str, Any]:
+    """The notes of the best model so far."""
+    return read_tensors(folder.best_file, arrays=False)[1] if folder.best_file.exists() else {}
 
 
 def conclude(folder: RunFolder, status: Status, error: str | None = None) -> None:
@@ -85,10 +101,6 @@ def conclude(folder: RunFolder, status: Status, error: str | None = None) -> Non
 def _last_five(rounds: list[dict[str, Any]], key: str) -> float | None:
     values = [record[key] for record in rounds[-5:] if record[key] is not None]
     return fmean(values) if values else None
-
-
-def _decisions(folder: RunFolder) -> list[Row]:
-    return list(csv.DictReader(io.StringIO(folder.committed(folder.decisions_file).decode())))
 
 
 def _reasons(decisions: list[Row]) -> Counter[str]:

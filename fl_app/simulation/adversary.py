@@ -54,7 +54,8 @@ class Adversary:
         self, requests: Sequence[RoundRequest], states: States, train: Answer | None = None
     ) -> dict[int, Reply]:
         """Reply for each client that does not drop out. `train` may do the training elsewhere."""
-        first = requests[0]
+        if (first := requests[0]).kind == "final":
+            return (train or self.train)(requests, states)
         received = {n: r.model for r in requests for n in r.nodes if not self._drops_out(n, first)}
         active = self._active(first).intersection(received)
         idle = frozenset() if self.attack.trains else active

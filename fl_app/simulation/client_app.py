@@ -32,7 +32,7 @@ def handle(task: Envelope) -> Envelope:
     return _workers[task.run].work(task)
 
 
-def _train(message: Message, context: Context) -> Message:
+def _answer(message: Message, context: Context) -> Message:
     try:
         body = encode(handle(decode(Envelope, unwrapped(message.content))))
     except Exception as error:  # so that an error reply can only mean a dead worker
@@ -40,4 +40,6 @@ def _train(message: Message, context: Context) -> Message:
     return Message(wrapped(body), reply_to=message)
 
 
-app.train()(_train)  # not as a decorator: Ray must pickle it by name, or each call loses the cache
+# Not as decorators: Ray must pickle it by name, or each call loses the cache.
+app.train()(_answer)
+app.evaluate()(_answer)

@@ -7,7 +7,7 @@ from itertools import count
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
-from flwr.app import Message, MessageType
+from flwr.app import Message
 from flwr.serverapp import Grid
 
 from edge.messages import Envelope
@@ -42,7 +42,7 @@ class GridWorkers:
         for task in tasks:  # one by one, so that a worker can begin while the next is encoded
             node = nodes[next(_turns) % len(nodes)]
             message = Message(
-                wrapped(encode(task)), node, MessageType.TRAIN, ttl=_TASK_LIFETIME_SECONDS
+                wrapped(encode(task)), node, task.message_type, ttl=_TASK_LIFETIME_SECONDS
             )
             ids += self.grid.push_messages([message])
             wake_engine()

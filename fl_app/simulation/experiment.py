@@ -1,9 +1,8 @@
 """One simulated run, seen from the global server."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from fl_app.experiment.sources import read_outliers
 from fl_app.launch.resources import simulation_threads
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.manifest import Flags, client_facts, write_manifest, write_set_aside
-from fl_app.runs.recorder import Recorder
+from fl_app.runs.recorder import Observer, Recorder
 from fl_app.simulation.adversary import poisoned_share
 from fl_app.simulation.nodes import Dispatch, SimulatedNodes
 from fl_app.simulation.setup import WorkerSetup
@@ -35,9 +34,7 @@ class Workers(Protocol):
     def set_up(self, setup: WorkerSetup) -> Dispatch: ...
 
 
-def simulate(
-    folder: RunFolder, workers: Workers, on_round: Callable[[dict[str, Any]], None] | None = None
-) -> None:
+def simulate(folder: RunFolder, workers: Workers, observer: Observer | None = None) -> None:
     federation = federate(folder.config)
     source, splits, layout = federation.source, federation.splits, federation.layout
     runtime = _servers_runtime(folder.config, federation)
@@ -53,6 +50,7 @@ def simulate(
     write_manifest(folder, source, splits, layout, facts, overview, network.digest, outliers)
 
     parts = {"scoring": splits.scoring} | {str(n): share for n, share in enumerate(shares)}
+    parts |= {f"test-{n}": test for n, test in federation.local_tests.items()}
     if network.base.cut:  # workers then hold features, and cannot poison images
         parts |= {f"poisoned-{n}": poisoned_share(runtime, shares[n], n) for n in layout.attackers}
         parts = _in_one_array({name: network.encode(part) for name, part in parts.items()})
@@ -69,7 +67,7 @@ def simulate(
         setup.add(name, part, workers.is_cluster)
     clients = simulated_clients(runtime, setup, parts)
     nodes = SimulatedNodes(workers.set_up(setup), layout, clients, workers.count)
-    recorder = Recorder(folder, Evaluator(runtime, splits), layout, network, on_round=on_round)
+    recorder = Recorder(folder, Evaluator(runtime, splits), layout, network, observer=observer)
     run_rounds(Tier(runtime, layout), recorder, nodes)
 
 
@@ -79,7 +77,9 @@ def compute_features(config: Config) -> None:
     runtime, shares = _servers_runtime(config, federation), federation.shares
     poisoned = [poisoned_share(runtime, shares[n], n) for n in sorted(federation.layout.attackers)]
     sets = measured_sets(runtime, federation.splits).values()
-    runtime.network.features_of([*shares, *poisoned, federation.splits.scoring, *sets])
+    runtime.network.features_of(
+        [*shares, *federation.local_tests.values(), *poisoned, federation.splits.scoring, *sets]
+    )
 
 
 def _servers_runtime(config: Config, federation: Federation) -> Runtime:

@@ -25,6 +25,8 @@ class SimulatedNodes:
     worker would have trained, so that the result stays the same.
     """
 
+    are_simulated = True
+
     def __init__(
         self, dispatch: Dispatch, layout: Layout, clients: Adversary, workers: int
     ) -> None:

@@ -67,7 +67,7 @@ def run_to_end(folder: RunFolder, workers: Workers, watcher: Watcher) -> str | N
     with lock(folder.path):
         try:
             folder.write_summary(folder.summary() | {"status": "running"})
-            simulate(folder, workers, partial(watcher.show_round, folder))
+            simulate(folder, workers, watcher)
         except WorkerLostError:
             raise
         except Exception as error:

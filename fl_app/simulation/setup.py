@@ -67,7 +67,7 @@ class WorkerSetup:
     base: Base
     arrays: list[SharedArray] = field(default_factory=list)
     parts: dict[str, Part] = field(default_factory=dict)
-    """`scoring`, each client's number, and behind a frozen backbone `poisoned-3` and so on."""
+    """`scoring`, and for client 3: `3`, `test-3` and, behind a frozen backbone, `poisoned-3`."""
 
     def add(self, name: str, examples: Examples, is_cluster: bool) -> None:
         if not (file := shared.file_of(examples.stored)):

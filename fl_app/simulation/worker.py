@@ -21,7 +21,10 @@ def simulated_clients(
     runtime: Runtime, setup: WorkerSetup, parts: dict[str, Examples]
 ) -> Adversary:
     layout = setup.layout
-    clients = {n: LocalClient(runtime, parts[str(n)]) for n in range(layout.clients)}
+    clients = {
+        n: LocalClient(runtime, parts[str(n)], local_test=parts.get(f"test-{n}"))
+        for n in range(layout.clients)
+    }
     poisoned = {n: parts[key] for n in layout.attackers if (key := f"poisoned-{n}") in parts}
     return Adversary(runtime, clients, layout.attackers, poisoned)
 

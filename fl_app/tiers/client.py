@@ -5,16 +5,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from safetensors.numpy import save
+
 from clients.attacks.base import Attack
 from clients.client import Client
 from clients.data.examples import Examples
 from clients.seeds import derive
 from clients.training.jobs import Job, Placed
+from clients.training.trainer import stacks_of
 from edge.messages import Reply, RoundRequest
 from fl_app.errors import RunError
 from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime
 from fl_app.tiers.flower_client import answer_as_app
+from fl_app.tiers.local_test import local_tests
 from strategies.metrics import EXAMPLES
 from strategies.plugins import describe
 from strategies.state import Memory, constants_of
@@ -32,6 +37,7 @@ class LocalClient:
     """For a ClientApp."""
     attack: Callable[[], Attack] | None = None
     """Builds the attack that takes over part of its training."""
+    local_test: Examples | None = None
 
     @cached_property
     def resident(self) -> Placed:
@@ -44,9 +50,11 @@ def answer_as_clients(
     requests: Sequence[RoundRequest],
     states: States,
 ) -> dict[int, Reply]:
-    replies = {}
+    replies: dict[int, Reply] = {}
     for request in requests:
-        if runtime.app:
+        if request.kind == "final":
+            replies |= _test(runtime, clients, request, states)
+        elif runtime.app:
             for n in request.nodes:
                 replies[n] = answer_as_app(runtime, n, clients[n].node_config, request, states)
         else:
@@ -56,6 +64,27 @@ def answer_as_clients(
 
 def recall(owner: Client, saved: bytes) -> Memory:
     return Memory(owner, saved, ignoring={"context", "honest", "spec", *constants_of(owner)})
+
+
+def _test(
+    runtime: Runtime, clients: Mapping[int, LocalClient], request: RoundRequest, states: States
+) -> dict[int, Reply]:
+    """Only figures are answered. A personal model stays in its client's state."""
+    tests = {n: test for n in request.nodes if (test := clients[n].local_test)}
+    figures: dict[int, dict[str, float]] = {n: {} for n in request.nodes}
+    size = runtime.stack_size if tests else 1
+    for stack in stacks_of([len(clients[n].examples) for n in tests], size):
+        nodes = np.array(list(tests))[stack].tolist()
+        training = {n: clients[n].resident for n in nodes}
+        found, personal = local_tests(
+            runtime, request, training, {n: runtime.place(tests[n]) for n in nodes}
+        )
+        figures |= {n: found[n] | {"local_test": len(tests[n])} for n in nodes}
+        if request.settings.get("keep", True):
+            states |= {f"personal-{n}": save(model) for n, model in personal.items()}
+    for n, own in figures.items():
+        own |= {"examples": len(clients[n].examples)} if clients[n].examples else {}
+    return {n: Reply(metrics=own) for n, own in figures.items()}
 
 
 def _train(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edge.messages import Reply, RoundRequest, Send
-from edge.round import edge_reply
+from edge.messages import EdgeReport, Reply, RoundRequest, Send
+from edge.round import edge_reply, final_round
 from fl_app.tiers.tier import Tier
 
 
@@ -14,6 +14,8 @@ def answer_as_edge(
     """Run this edge's rounds on the global server's request. Returns its new state too."""
     results, rounds = [], tier.runtime.config.topology.edge_rounds
     offer = replace(request, nodes=list(clients))
+    if request.kind == "final":
+        return Reply(report=EdgeReport(figures=final_round(offer, send))), state
     if request.kind == "evaluate":
         return tier.evaluate(replace(offer, step=request.round * rounds), send), state
     for step in range((request.round - 1) * rounds + 1, request.round * rounds + 1):

@@ -1,5 +1,6 @@
 """The global server's rounds, from the checkpoint to the last. Only its nodes differ by mode."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,11 +10,13 @@ from typing import Any, Protocol
 
 from clients.training.devices import device_name
 from edge.messages import Reply, RoundRequest
+from edge.round import final_round
 from fl_app.errors import RunError
 from fl_app.experiment.runtime import use_threads
 from fl_app.launch.resources import thread_count
 from fl_app.runs.diagnosis import has_changed, patience
-from fl_app.runs.folder import Checkpoint
+from fl_app.runs.folder import Checkpoint, read_tensors
+from fl_app.runs.manifest import update_clients
 from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
 from fl_app.tiers.flower_client import first_model
@@ -23,11 +26,15 @@ from strategies.flower_private import can_evaluate
 from strategies.metrics import values_of
 from strategies.vectors import norms
 
+MOST_PERSONAL_BYTES = 10**9
+"""A simulation keeps its clients' personal models if together they are no larger."""
+
 
 class Nodes(Protocol):
     """The edges or clients under the global server."""
 
     devices: set[str]
+    are_simulated: bool
 
     @property
     def ids(self) -> list[int]: ...
@@ -45,6 +52,8 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
         raise RunError("the checkpoint does not fit the model, whose code must have changed")
     model, states = initial | checkpoint.model, dict(checkpoint.states)
     average = checkpoint.average
+    if checkpoint.round < config.rounds:  # those of a shorter run would pass for this one's
+        shutil.rmtree(folder.personal_file(0).parent, ignore_errors=True)
     summarise(folder, "running")
     has_moved = any(map(has_changed, folder.rounds()))
 
@@ -58,7 +67,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
             offer = RoundRequest(round=number, step=number, nodes=nodes.ids, model=model)
             send = partial(nodes.send, states=states)
             result, states["server"] = tier.run_round(offer, send, states.get("server", b""))
-            facts, decisions = recorder.account(result)
+            facts, decisions = recorder.account(result, model)
             facts["change"] = _change(model, result.model or model, runtime.parameters(model))
             facts["device"] = ", ".join(sorted(nodes.devices)) or device_name(runtime.device)
             facts["threads"] = thread_count(config)
@@ -87,7 +96,30 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     if not has_moved:
         summarise(folder, "failed")
         raise RunError(folder.summary()["warnings"][0])
+    if config.data.local_test or not nodes.are_simulated:
+        _evaluate_at_clients(recorder, nodes, average or model, initial)
     summarise(folder, "completed")
+
+
+def _evaluate_at_clients(recorder: Recorder, nodes: Nodes, model: Weights, initial: Weights) -> None:
+    folder, layout = recorder.folder, recorder.layout
+    if recorder.observer and folder.config.data.local_test:
+        recorder.observer.show_local_tests()
+    notes = read_tensors(folder.model_file, arrays=False)[1]
+    size = layout.clients * sum(values.nbytes for values in model.values())
+    settings = {
+        "bias": notes["bias"],
+        "keep": not nodes.are_simulated or size <= MOST_PERSONAL_BYTES,
+    }
+    offer = RoundRequest(
+        kind="final", round=notes["round"], nodes=nodes.ids, model=model, first_model=initial if folder.config.data.local_test else {}, settings=settings
+    )
+    states: dict[str, bytes] = {}
+    figures = final_round(offer, partial(nodes.send, states=states), layout.edges)
+    for client in figures:
+        if personal := states.get(f"personal-{client}"):
+            folder.keep_personal(client, personal, notes)
+    update_clients(folder, layout, figures)
 
 
 def _change(old: Weights, new: Weights, names: Sequence[str]) -> float:

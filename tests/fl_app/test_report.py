@@ -43,9 +43,9 @@ def test_the_page_stands_alone_and_names_what_it_left_out(study, tmp_path):
     )
     assert f"{unfinished.path.name} is left out" in page
     assert re.search(rf"oracle</td><td>seed 2</td>\s*<td>{study[5].path.name}<", page)
-    assert {link[:10] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image"}
-    figures = ("accuracy", "dropped", "kept", "recall", "confusion", "classes")
-    expected = {f"{name}.{kind}" for name in figures for kind in ("pdf", "png")}
+    assert {link[:10] for link in re.findall(r'(?:src|href)="([^#"][^"]*)', page)} == {"data:image"}
+    figures = ("accuracy", "dropped", "kept", "cost", "recall", "confusion", "classes")
+    expected = {f"{name}.{kind}" for name in figures for kind in ("pdf", "png", "svg")}
     expected |= {"results.csv", "results.md", "results.tex"}
     assert {file.name for file in (tmp_path / "x/page-files").iterdir()} == expected
 
@@ -114,6 +114,22 @@ def test_labels_name_only_what_differs():
     ]
 
 
+def test_labels_say_which_run_is_flat():
+    settings = ["topology.edges=0 server=class-audit", "", "topology.edge_rounds=2 rounds=9"]
+    assert [method for _, method in label(list(map(configured, settings))).names] == [
+        "class-audit (flat)",
+        "class-audit (tiered, 1 edge round)",
+        "class-audit (tiered, 2 edge rounds)",
+    ]
+
+
+def test_only_a_method_that_is_ahead_is_marked(simulate):
+    good, bad = (simulate(f"attack=none edge=fedavg training.lr={lr}") for lr in (0.1, 0.001))
+    for order in ([good, bad], [bad, good]):
+        assert [cell.first.path for cell in Study(order).winners] == [good.path]
+    assert not Study([good, simulate("edge=fedavg training.lr=0.1")]).winners
+
+
 def test_a_swept_option_is_named_with_its_strategy():
     labels = label([configured(f"edge.history={rounds}") for rounds in (1, 2)])
     assert labels.names[0] == ("40% label-flip", "class-audit (history=1)")
@@ -131,8 +147,8 @@ def test_a_revoked_client_under_no_edge_is_still_drawn(tmp_path):
     manifest["clients"][0]["edge"] = None
     write_json(folder.federation_file, manifest)
     [exhibit] = dropped_clients(Study([folder]))
-    names = [tick.get_text() for tick in exhibit.figure.axes[0].get_yticklabels()]
-    assert names == ["revoked", "edge 0", "edge 1"]
+    names = [text.get_text() for text in exhibit.figure.axes[0].texts]
+    assert names == ["edge 0", "edge 1", "revoked"]
 
 
 def test_a_killed_run_is_reported_as_far_as_it_got(tmp_path):

@@ -1,0 +1,1 @@
+"""A run's model from raw inputs to probabilities: as a module, and as files to take away."""

@@ -1,0 +1,86 @@
+"""Writes a model as ONNX or as PyTorch's .pt2, either of which runs without Hedgerow."""
+
+import io
+import json
+import logging
+import os
+import warnings
+from contextlib import redirect_stderr
+from pathlib import Path
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from clients.training.plain import seeded
+from fl_app.errors import InputError
+from fl_app.publish.model import PublishedModel, load_model
+from fl_app.runs.files import make_writable_folder, write_atomically
+from strategies.plugins import describe
+
+_AXES = ("examples", "height", "width")
+_TOLERANCE = 1e-4
+
+
+def export(
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    best: bool = False,
+    client: str | None = None,
+) -> Path:
+    """The ending of `out` chooses the format. `best` and `client` are as in `load_model`."""
+    file = Path(out).expanduser()
+    if file.is_dir() or not (write := {".onnx": _onnx, ".pt2": _pt2}.get(file.suffix.lower())):
+        raise InputError(f"--out: {file} must be the name of an .onnx or a .pt2 file")
+    model = load_model(folder, best=best, client=client)
+    make_writable_folder(file.parent)
+    notes = {"classes": json.dumps(model.classes), "inputs": json.dumps(model.inputs)}
+    before = logging.root.manager.disable
+    try:
+        # The exporters talk at length about their own passes, also when all goes well.
+        logging.disable(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), seeded(0):
+            content = write(_traced(model), notes)
+    except Exception as error:
+        cause = describe(error.__cause__ or error)
+        raise InputError(
+            f"this model cannot be exported as {file.suffix} ({cause:.300}). "
+            "hedgerow.load_model still runs it"
+        ) from error
+    finally:
+        logging.disable(before)
+    write_atomically(file, content)
+    return file
+
+
+def _traced(model: PublishedModel) -> ExportedProgram:
+    steps = model.preprocessing
+    free = dict.fromkeys(steps.free_axes, Dim.DYNAMIC)
+    program = torch.export.export(model, (steps.example(2),), dynamic_shapes=(free,))
+    for other in map(steps.example, (1, 3)):
+        if not torch.allclose(program.module()(other), model(other), rtol=0, atol=_TOLERANCE):
+            raise ValueError("its answers vary, or depend on Python code that cannot be traced")
+    return program
+
+
+def _pt2(program: ExportedProgram, notes: dict[str, str]) -> bytes:
+    for node in program.graph.nodes:  # these would tell the recipient this machine's paths
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, content := io.BytesIO(), extra_files=notes)
+    return content.getvalue()
+
+
+def _onnx(program: ExportedProgram, notes: dict[str, str]) -> bytes:
+    converted = torch.onnx.export(
+        program, input_names=["inputs"], output_names=["probabilities"], dynamo=True, verbose=False
+    )
+    assert converted
+    shape = converted.model.graph.inputs[0].shape or ()
+    axes = zip(shape, _AXES, strict=False)
+    converted.rename_axes({axis: name for axis, name in axes if not isinstance(axis, int)})
+    proto = converted.model_proto
+    for node in proto.graph.node:
+        node.ClearField("metadata_props")
+    for key, value in notes.items():
+        proto.metadata_props.add(key=key, value=value)
+    return proto.SerializeToString()

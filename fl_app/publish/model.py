@@ -1,0 +1,91 @@
+"""Loads one of a run's models, with all that stands between raw inputs and class names."""
+
+import csv
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from clients.data.names import listed, position_of
+from clients.data.specs import Task, no_examples
+from fl_app.errors import InputError
+from fl_app.experiment.network import Base
+from fl_app.experiment.runtime import tried_runtime
+from fl_app.publish.preprocessing import preprocessing_for
+from fl_app.runs.files import as_it_was
+from fl_app.runs.folder import RunFolder, read_tensors
+from fl_app.runs.migration import input_spec
+from strategies.arrays import fits
+
+
+class PublishedModel(nn.Module):
+    """From raw inputs to a probability for each of `classes`. `inputs` says what it takes."""
+
+    bias: Tensor
+
+    def __init__(self, task: Task, network: nn.Module, bias: list[float]) -> None:
+        super().__init__()
+        self.task, self.classes = task, list(task.classes)
+        self.preprocessing, self.network = preprocessing_for(task.spec), network
+        self.inputs = self.preprocessing.describe()
+        self.register_buffer("bias", torch.tensor(bias, dtype=torch.float32))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classify(self.preprocessing(torch.as_tensor(inputs)).contiguous())
+
+    def classify(self, prepared: Tensor) -> Tensor:
+        return (self.network(prepared).float() + self.bias).softmax(1)
+
+
+def load_model(
+    folder: str | os.PathLike[str], *, best: bool = False, client: str | None = None
+) -> PublishedModel:
+    """The last round's model, the `best` by validation, or that `client`'s personal one."""
+    run = RunFolder.open(Path(folder))
+    weights, notes = read_tensors(run.model_file)
+    task = Task(classes=notes["classes"], spec=input_spec(notes))
+    if not task.classes:
+        raise InputError(
+            f"{run.path} had no data of its own, so its inputs and classes are unknown"
+        )
+    bias = notes["bias"]
+    if best or client is not None:
+        trained, own = read_tensors(_other_file(run, best, client))
+        weights, bias = weights | trained, own["bias"]
+    # A file that is whole needs nothing else: no download, and no earlier run.
+    base = None if notes.get("base") else Base(weights)
+    config = run.config.model_copy(update={"client": None})
+    runtime = tried_runtime(config, task, no_examples(task.spec), base, uses_cache=False)
+    network = runtime.network
+    if notes.get("base", "") not in ("", network.digest) or not fits(
+        weights, runtime.trainer.initial_weights
+    ):
+        raise InputError(f"{run.model_file} does not fit the model, whose code or base has changed")
+    return PublishedModel(task, network.assembled(weights), bias).eval().requires_grad_(False)
+
+
+def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:
+    if client is None:
+        if not run.best_file.exists():
+            raise InputError(f"{run.path} holds no best model, which needs a validation set")
+        return run.best_file
+    if best:
+        raise InputError(
+            "a personal model starts from the last round, so it cannot be the best one too"
+        )
+    rows = (
+        csv.DictReader(run.clients_file.read_text("utf-8-sig").splitlines())
+        if run.clients_file.exists()
+        else []
+    )
+    files = {as_it_was(row["name"]): run.personal_file(int(row["client"])) for row in rows}
+    if not (names := [name for name, file in files.items() if file.exists()]):
+        raise InputError(
+            f"{run.path} holds no personal models. They need data.local_test, a completed run, "
+            "and at most 1 GB for all clients together"
+        )
+    found = (position_of(name, names) for name in (str(client), f"client {client}"))
+    if (position := next((n for n in found if n is not None), None)) is None:
+        raise InputError(f"no client is called {client!r}. There are: {listed(names, 20)}")
+    return files[names[position]]

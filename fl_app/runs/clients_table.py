@@ -1,0 +1,77 @@
+"""clients.csv: how each client fared, from the run's decisions and the client's own figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from edge.round import ABSTAINED, NO_REPLY
+from strategies.class_audit import ON_ITS_RECORD
+
+ACCURACIES = ("accuracy", "personal_accuracy", "alone_accuracy")
+COLUMNS = (
+    "client",
+    "name",
+    "edge",
+    "examples",
+    "rounds_kept",
+    "rounds_dropped",
+    "reason",
+    *ACCURACIES,
+)
+
+Fates = dict[int, str | None]
+"""For each round in which a client replied: why it was dropped, or None if it was not."""
+
+
+def fates_of(decisions: Sequence[Mapping[str, str]]) -> dict[int, Fates]:
+    """A client is kept in a round if any of its replies reached the global model."""
+    rejected = {
+        (row["round"], row["edge"]): f"its edge was dropped ({row['reason']})"
+        for row in decisions
+        if not row["client"] and row["kept"] == "0" and row["reason"] != ABSTAINED
+    }
+    fates: dict[int, Fates] = defaultdict(dict)
+    for row in decisions:
+        if row["client"] and row["reason"] != NO_REPLY:
+            own, number = fates[int(row["client"])], int(row["round"])
+            if own.get(number, "") is not None:
+                is_dropped = row["kept"] == "0"
+                own[number] = (
+                    row["reason"] if is_dropped else rejected.get((row["round"], row["edge"]))
+                )
+    return fates
+
+
+def client_rows(manifest: Mapping[str, Any], fates: Mapping[int, Fates]) -> list[dict[str, Any]]:
+    edges = manifest.get("edges")
+    return [
+        client_row(
+            number,
+            facts | {"edge": edges[facts["edge"]]}
+            if edges and facts["edge"] is not None
+            else facts,
+            fates.get(number, {}),
+        )
+        for number, facts in enumerate(manifest["clients"])
+    ]
+
+
+def client_row(number: int, facts: Mapping[str, Any], fates: Fates) -> dict[str, Any]:
+    reasons = [reason for reason in fates.values() if reason is not None]
+    counted = sum(facts["classes"]) + facts.get("outliers", 0) if "classes" in facts else None
+    return {
+        "client": number,
+        "name": facts.get("name") or f"client {number}",
+        "edge": facts["edge"],
+        "examples": facts.get("examples", counted),
+        "rounds_kept": len(fates) - len(reasons),
+        "rounds_dropped": len(reasons),
+        "reason": main_reason(reasons),
+        **{key: facts.get(key) for key in ACCURACIES},
+    }
+
+
+def main_reason(reasons: Iterable[str]) -> str:
+    """The commonest, but one that only points at earlier rounds comes last."""
+    counts = Counter(reasons)
+    return max(counts, key=lambda reason: (reason != ON_ITS_RECORD, counts[reason]), default="")
