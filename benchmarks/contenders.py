@@ -16,6 +16,7 @@ from fl_app.config.schema import Config
 from fl_app.interface import api
 from fl_app.launch import flower
 from fl_app.launch.resources import cores
+from tests import bare_flower
 
 ROOT = Path(__file__).parents[1]
 PFL = ROOT / ".venv-pfl"
@@ -54,7 +55,7 @@ def flower_app(client: str, task: Path) -> Timing:
     apps = "benchmarks.peers.flower_apps"
     resources = f"num-supernodes={clients} client-resources-num-cpus=1 init-args-num-cpus={cores()}"
     with flower.private_home() as home:
-        app = flower.write_app(home, f"{apps}:server", f"{apps}:{client}", {"task": str(task)})
+        app = bare_flower.write_app(home, f"{apps}:server", f"{apps}:{client}", {"task": str(task)})
         with _simulation(app, resources, home, _environment(home)) as is_running:
             while is_running():
                 time.sleep(0.25)
@@ -66,12 +67,12 @@ def _simulation(
     app: Path, resources: str, home: Path, env: Mapping[str, str]
 ) -> Iterator[Callable[[], bool]]:
     """Run an app on a SuperLink of its own. Yields a way to ask whether it still runs."""
-    port = flower.free_port()
-    flower.write_connection(home, port, insecure=True)
+    port = bare_flower.free_port()
+    bare_flower.write_connection(home, port, insecure=True)
     superlink = ["flower-superlink", "--insecure", "--simulation", f"--port={port}"]
     run = ["flwr", "run", str(app), "--stream", "--federation-config", resources]
     with flower.guarded(superlink, home, env, removes_home=True) as link:
-        flower.wait_for_port(port, link, home)
+        bare_flower.wait_for_port(port, link, home)
         with flower.guarded(run, home, env) as stream:
             yield lambda: link.poll() is None and stream.poll() is None
 
@@ -81,7 +82,7 @@ def under_torchrun(module: str, tasks: Sequence[Path], processes: int = 0) -> li
     packages = PFL if module == "pfl_app" else ROOT
     torchrun = [sys.executable, "-m", "torch.distributed.run"]
     torchrun += [f"--nproc-per-node={processes or cores()}"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={flower.free_port()}"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={bare_flower.free_port()}"]
     words = [*torchrun, "-m", f"benchmarks.peers.{module}", *map(str, tasks)]
     with flower.private_home() as home:
         env = _environment(home) | {"PYTHONPATH": f"{packages}:{ROOT}", "PFL_PYTORCH_DEVICE": "cpu"}

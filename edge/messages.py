@@ -15,8 +15,8 @@ from strategies.metrics import Means
 class RoundRequest:
     """One model and its settings, for these clients or edges."""
 
-    kind: Literal["train", "evaluate", "final", "stop"] = "train"
-    """`final` brings every client the published model, for its local test."""
+    kind: Literal["join", "train", "evaluate", "final", "stop"] = "train"
+    """`join` has real sites check the run. `final` brings every client the published model."""
     round: int = 0
     step: int = 0
     """The count of edge rounds so far, which is `round` unless `edge_rounds` is above 1."""
@@ -41,6 +41,10 @@ class EdgeReport:
     """The models that it received, in each edge round in which it sent any."""
     figures: dict[int, dict[str, float]] = field(default_factory=dict)
     """In the final evaluation, each client's own."""
+    members: dict[NonNegativeInt, str] = field(default_factory=dict)
+    """In deployment, its clients' names."""
+    refusals: dict[int, str] = field(default_factory=dict)
+    """On joining: why these clients cannot take part."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,11 @@ class Reply:
     error: str | None = None
     report: EdgeReport | None = None
 
+
+Fates = dict[int, str | None]
+"""For each round in which a client replied: why it was dropped, or None if it was not."""
+Notices = dict[int, Fates]
+"""By client."""
 
 Send = Callable[[Sequence[RoundRequest]], dict[int, Reply]]
 """Delivers requests, and returns the replies that came, by the node that was asked."""
@@ -76,7 +85,7 @@ class Envelope:
     needs_setup: str = ""
     """The name of a worker that is new to the run, and did nothing."""
     error: str = ""
-    """Why the run cannot go on."""
+    """Why the run cannot go on or, from a deployed edge, why it cannot answer yet."""
 
     @property
     def message_type(self) -> str:

@@ -111,7 +111,12 @@ def final_round(
         return {client: reply.metrics for client, reply in replies.items()}
     reports = {edge: reply.report.figures for edge, reply in replies.items() if reply.report}
     # An edge speaks for its own clients only.
-    return {n: told[n] for edge, told in reports.items() for n in edges[edge] if n in told}
+    return {
+        n: told[n]
+        for edge, own in enumerate(edges)
+        for n in own
+        if n in (told := reports.get(edge, {}))
+    }
 
 
 def edge_reply(rounds: Sequence[RoundResult]) -> Reply:

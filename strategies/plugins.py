@@ -7,7 +7,9 @@ import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from importlib.util import decode_source
@@ -20,6 +22,7 @@ from typing import Any
 OUR_PACKAGES = ("clients", "edge", "fl_app", "strategies")
 
 _sources: dict[str, str] = {}
+_allowed: ContextVar[frozenset[str] | None] = ContextVar("allowed", default=None)
 
 
 class PluginError(ValueError):
@@ -58,7 +61,10 @@ class Catalogue:
         return self.built_in.get(name) or self.references()[self.canonical(name)]
 
     def load(self, name: str) -> Any:
-        return load_reference(self.reference(name))
+        reference = self.reference(name)
+        return (
+            _load(reference) if reference in self.built_in.values() else load_reference(reference)
+        )
 
 
 def spelled_like(name: str, names: Iterable[str]) -> str | None:
@@ -92,7 +98,23 @@ def provide_sources(sources: Mapping[str, str]) -> None:
     _sources.update(sources)
 
 
+@contextmanager
+def only(references: Iterable[str]) -> Iterator[None]:
+    """Let nothing but these and the built-ins load, whatever a config from elsewhere names."""
+    token = _allowed.set(frozenset(references))
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
 def load_reference(reference: str) -> Any:
+    if (allowed := _allowed.get()) is not None and reference not in allowed:
+        raise PluginError(f"{reference} is not among the plug-ins that this site lists")
+    return _load(reference)
+
+
+def _load(reference: str) -> Any:
     path, attribute = file_of(reference), reference.rpartition(":")[2]
     try:
         return getattr(_run_file(path), attribute) if path else resolve_name(reference)

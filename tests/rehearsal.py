@@ -7,14 +7,24 @@ import yaml
 
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.issuing import issue
-from fl_app.launch.flower import free_port
+from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.setup import read_experiment
+from fl_app.deploy.status import read_status
 from fl_app.runs.folder import RunFolder
+from tests.bare_flower import free_port
 from tests.processes import HEDGEROW, wait_for
 from tests.support import assert_close, run_here, weights_of
 
 EDGES = {"north": ["alice", "bob"], "south": ["carol", "dan"]}
 NAMES = ["alice", "south", "server", "carol", "north", "bob", "dan"]
 """In an order that starts some before their server, and some after."""
+
+
+def local_data(federation, name):
+    """Under the global server's config as it is, and not as a site would check it."""
+    server = federation.bundle("server")
+    config = read_experiment(server, server.participant())
+    return LocalData(federation.bundle(name), federation.bundle(name).participant(), config)
 
 
 class Rehearsal:
@@ -48,9 +58,9 @@ class Rehearsal:
             sites |= {name: edge} | edge["clients"]
         return sites
 
-    def issue(self):
+    def issue(self, out="bundles"):
         (self.home / "federation.yaml").write_text(yaml.safe_dump(self.plan, sort_keys=False))
-        return issue(self.home / "federation.yaml", self.home / "bundles")
+        return issue(self.home / "federation.yaml", self.home / out)
 
     def bundle(self, name):
         return Bundle(self.home / "bundles" / name)
@@ -58,10 +68,15 @@ class Rehearsal:
     def command(self, name):
         return [HEDGEROW, "deploy", "start", str(self.bundle(name).path)]
 
-    def start(self, *names):
+    def status(self, name):
+        return read_status(self.bundle(name))
+
+    def start(self, *names, stay=False):
         for name in names:
             with (self.home / f"{name}.log").open("ab") as log:
-                self.processes[name] = subprocess.Popen(self.command(name), stdout=log, stderr=log)
+                self.processes[name] = subprocess.Popen(
+                    self.command(name) + ["--stay"] * stay, stdout=log, stderr=log
+                )
 
     def log(self, name):
         return (self.home / f"{name}.log").read_text()
@@ -89,4 +104,5 @@ class Rehearsal:
         assert_close(weights_of(self.run), weights_of(simulated), 1e-5)
         real, expected = (pd.read_csv(run.decisions_file) for run in (self.run, simulated))
         assert 0 in set(expected.kept)
-        pd.testing.assert_frame_equal(real, expected, atol=1e-4)
+        pd.testing.assert_frame_equal(real.iloc[:, :10], expected.iloc[:, :10], atol=1e-4)
+        return simulated

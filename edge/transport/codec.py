@@ -9,9 +9,11 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from safetensors.numpy import load, save
+
+from edge.messages import Notices
 
 Value = TypeVar("Value")
 
@@ -54,6 +56,17 @@ def wrapped(body: bytes) -> RecordDict:
     record = ArrayRecord()
     record["bytes"] = Array("uint8", (len(body),), "safetensors", body)
     return RecordDict({"envelope": record})
+
+
+def addressed(shared: RecordDict, notices: Notices) -> RecordDict:
+    """With what is for one node alone, beside the envelope that many get."""
+    own = {"notices": ConfigRecord({"bytes": encode(notices)})} if notices else {}
+    return RecordDict({**shared, **own})
+
+
+def notices_in(content: RecordDict) -> Notices:
+    own: Any = content.config_records.get("notices")
+    return decode(Notices, own["bytes"]) if own else {}
 
 
 def unwrapped(content: RecordDict) -> bytes:

@@ -1,153 +1,205 @@
-"""Asks real nodes over a SuperLink, with a deadline and a quorum."""
+"""Asks real nodes through a gate, with a deadline and a quorum."""
 
 import logging
-import threading
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from flwr.app import Message, MessageType
-from flwr.serverapp import Grid
-
-from edge.messages import Envelope, Reply, RoundRequest
-from edge.transport.codec import decode, encode, unwrapped, wrapped
-from edge.transport.proxy import Proxy, Traffic
-from edge.transport.relay import NotReadyError
+from edge.messages import Envelope, Notices, Reply, RoundRequest
+from edge.transport import protocol
+from edge.transport.codec import addressed, decode, encode, unwrapped, wrapped
+from edge.transport.gate import Gate, Node
+from edge.transport.objects import TooLargeError
 
 log = logging.getLogger("hedgerow")
 
-_REMIND_SECONDS = 10
-_RETRY_SECONDS = 2
-_AWAY, _WORKING = "not connected", "working"
+_REMIND_SECONDS, _RETRY_SECONDS, _LOOK_SECONDS = 10, 5, 0.5
 
 
-@dataclass(frozen=True)
-class Member:
-    name: str
-    node: int
-    """Flower's id for the member's registered key."""
+class NotReadyError(RuntimeError):
+    """Too few of an edge's clients are there. The server above should ask again."""
 
 
 @dataclass
-class _Round:
-    """Replies land here. One that comes after its round has closed lands where nobody looks."""
+class Member:
+    node: Node
+    has_left: bool = False
+    """It was away when it was last needed, so it is waited for only while it is connected."""
+    excuse: str = ""
+    """Why an edge could not answer when it was last asked."""
+    is_late: bool = False
+    """It has missed a deadline, and not made one since."""
+    is_awaited: bool = False
 
-    replies: dict[int, Reply] = field(default_factory=dict)
-    states: dict[int, str] = field(default_factory=dict)
-    closed: threading.Event = field(default_factory=threading.Event)
+    @property
+    def state(self) -> str:
+        if not self.node.is_connected:
+            return "not connected"
+        return self.excuse or ("working" if self.node.is_working else "connected")
+
+
+@dataclass(frozen=True)
+class _Terms:
+    deadline: float
+    deadlines: float
+    quorum: int
+    insists: bool
 
 
 class RemoteNodes:
-    def __init__(
-        self, grid: Grid, proxy: Proxy, members: Mapping[int, Member], deadline: float, quorum: int
-    ) -> None:
-        self.grid, self.proxy, self.members = grid, proxy, members
-        self.deadline, self.quorum = deadline, quorum
-        self._absent: dict[int, int] = {}
-        """Members not connected when their last round ended, and their arrivals by then."""
-        self._pause = max(0.2, 0.03 * len(members))
+    def __init__(self, gate: Gate, deadline: float, quorum: int) -> None:
+        self.gate, self.deadline, self.quorum = gate, deadline, quorum
+        self.members: dict[int, Member] = {}
+
+    def admit(self, known: Mapping[int, tuple[str, bytes]]) -> None:
+        """By number, each member's name and public key. All others are revoked at once."""
+        nodes = self.gate.admit({key: name for name, key in known.values()})
+        before = {member.node: member for member in self.members.values()}
+        self.members = {
+            number: before.get(nodes[key]) or Member(nodes[key])
+            for number, (_, key) in known.items()
+        }
 
     def ask(
-        self, requests: Sequence[RoundRequest], heading: Envelope, *, insist: bool
+        self,
+        requests: Sequence[RoundRequest],
+        heading: Envelope,
+        *,
+        insist: bool,
+        notices: Callable[[int], Notices] = lambda member: {},
+        deadlines: float = 1.0,
     ) -> dict[int, Reply]:
-        """Wait for all until the deadline. Short of a quorum then, `insist` waits on."""
-        current, began = _Round(), time.monotonic()
-        asked = {member for request in requests for member in request.nodes}
-        for request in requests:
-            # A node need not learn who else is asked.
-            body = encode(replace(heading, requests=[replace(request, nodes=[])]))
-            for member in request.nodes:
-                # A thread each, because Flower blocks on a reply whose sender died while uploading.
-                pursuit = partial(self._pursue, member, body, current)
-                threading.Thread(target=pursuit, daemon=True).start()
-        quorum, reminded = min(self.quorum, len(asked)), began
-        while waiting := self._waiting(asked, current):
-            enough, now = len(current.replies) >= quorum, time.monotonic()
-            late = now - began > self.deadline
-            if (enough and all(map(self._is_gone, waiting))) or (late and (enough or not insist)):
-                log.info("Going on without %s", self._named(waiting, current))
-                break
-            if now - reminded > _REMIND_SECONDS:
-                log.info("Waiting for %s", self._named(waiting, current))
+        """Wait for all until the deadline, or that many `deadlines` for those who are connected.
+
+        Short of a quorum then, it waits on for those at work. `insist` waits for the absent too.
+        """
+        quorum = 0 if requests[0].kind == "final" else self.quorum  # the model is made by then
+        return self._exchange(
+            requests, heading, notices, _Terms(self.deadline, deadlines, quorum, insist)
+        )
+
+    def tell(self, requests: Sequence[RoundRequest], heading: Envelope, seconds: float) -> None:
+        """Wait at most this long, and for nobody in particular."""
+        self._exchange(requests, heading, lambda member: {}, _Terms(seconds, 1, 0, insists=False))
+
+    def _exchange(
+        self,
+        requests: Sequence[RoundRequest],
+        heading: Envelope,
+        notices: Callable[[int], Notices],
+        terms: _Terms,
+    ) -> dict[int, Reply]:
+        members = self.members
+        asked = {n: members[n] for request in requests for n in request.nodes if n in members}
+
+        def post(numbers: Sequence[int]) -> None:
+            for request in requests:
+                # A node need not learn who else is asked.
+                envelope = replace(heading, requests=[replace(request, nodes=[])])
+                if own := [n for n in request.nodes if n in numbers]:
+                    shared = wrapped(encode(envelope))
+                    contents = {asked[n].node.id: addressed(shared, notices(n)) for n in own}
+                    messages = self.gate.superlink.store(contents, envelope.message_type)
+                    for node in (asked[n].node for n in own):
+                        self.gate.assign(node, messages[node.id])
+
+        try:
+            return self._collect(asked, post, terms)
+        finally:
+            for member in asked.values():
+                member.is_awaited = False
+                self.gate.assign(member.node, None)
+
+    def _collect(
+        self,
+        asked: Mapping[int, Member],
+        post: Callable[[Sequence[int]], None],
+        terms: _Terms,
+    ) -> dict[int, Reply]:
+        began = reminded = retried = time.monotonic()
+        replies: dict[int, Reply] = {}
+        for member in asked.values():
+            member.excuse, member.is_awaited = "", True
+        post(list(asked))
+        while True:
+            replies |= self._arrivals(asked)
+            now, present = time.monotonic(), self.members
+            waiting = {n: m for n, m in asked.items() if n not in replies and present.get(n) is m}
+            quorum = min(terms.quorum, len(replies) + len(waiting))
+            able = [m for m in waiting.values() if m.node.is_connected and not m.excuse]
+            expected = [m for m in waiting.values() if not (m.has_left or m.excuse)]
+            is_overdue = now - began > terms.deadline * terms.deadlines
+            for member in able if is_overdue else ():
+                member.is_late = True
+            if not (able and not is_overdue) and not (expected and now - began < terms.deadline):
+                if len(replies) >= quorum:
+                    break
+                if not terms.insists and len(replies) + len(able) < quorum:
+                    self._give_up_on(waiting)
+                    there = len(replies) + len(able)
+                    raise NotReadyError(f"{there} of its clients are there, and it needs {quorum}")
+            if now - reminded > min(_REMIND_SECONDS, terms.deadline):
+                past = f", past the deadline of {self.deadline:g} s, since the quorum needs it"
+                log.info("Waiting for %s%s", _named(waiting), past * is_overdue)
                 reminded = now
-            time.sleep(0.02)
-        current.closed.set()
-        replies = dict(current.replies)
-        for member in asked:
-            self._absent.pop(member, None)
-            if member not in replies and current.states.get(member, _AWAY) == _AWAY:
-                self._absent[member] = self._traffic(member).arrivals
-        if len(replies) < quorum:
-            raise NotReadyError(
-                f"{len(replies)} of its clients answered, and its quorum is {quorum}"
-            )
+            if now - retried > _RETRY_SECONDS:
+                post([n for n, m in waiting.items() if m.excuse and not m.node.errand])
+                retried = now
+            with self.gate.changed:
+                self.gate.changed.wait_for(
+                    lambda: any(map(_has_replied, asked.values())), _LOOK_SECONDS
+                )
+        self._give_up_on(waiting)
+        for number in replies:
+            asked[number].is_late &= is_overdue
+        return replies | {n: Reply(error=m.excuse) for n, m in waiting.items() if m.excuse}
+
+    def _arrivals(self, asked: Mapping[int, Member]) -> dict[int, Reply]:
+        replies = {}
+        for number, member in asked.items():
+            if _has_replied(member):
+                answer = self._read(member.node)
+                self.gate.assign(member.node, None)
+                member.excuse = " ".join(answer.error.split())[:200]
+                if not member.excuse:
+                    replies[number] = reply = answer.replies[0]
+                    # One that cannot take part may well exit.
+                    member.has_left, member.is_awaited = bool(reply.error), False
         return replies
 
-    def _waiting(self, asked: set[int], current: _Round) -> list[int]:
-        for member in asked - current.replies.keys():
-            if self._is_over_cap(member, current):
-                current.replies[member] = self._oversized()
-        return sorted(asked - current.replies.keys())
+    def _read(self, node: Node) -> Envelope:
+        assert node.errand
+        try:
+            if node.errand.owed:
+                raise TooLargeError
+            content = self.gate.superlink.content(
+                node.errand.reply, self.gate.cap + protocol.WRAPPING
+            )
+            answer = decode(Envelope, unwrapped(content))
+            return (
+                Envelope(error=answer.error)
+                if answer.error.strip()
+                else Envelope(replies={0: answer.replies[0]})
+            )
+        except TooLargeError:
+            reason = protocol.over_cap(self.gate.cap)
+        except Exception as error:  # what a node sends can trip the decoding in any way
+            reason = f"unreadable reply ({type(error).__name__})"
+        return Envelope(replies={0: Reply(error=reason)})
 
-    def _pursue(self, member: int, body: bytes, current: _Round) -> None:
-        """Ask one member, again after a mishap or restart, until it answers or the round ends."""
-        node = self.members[member].node
-        while not current.closed.is_set() and member not in current.replies:
-            try:
-                if node not in self.grid.get_node_ids():
-                    current.states[member] = _AWAY
-                    current.closed.wait(max(0.5, self._pause))
-                    continue
-                self._traffic(member).uploaded = 0
-                current.states[member] = _WORKING
-                answer = self._send(body, node, current)
-                if answer and self._is_over_cap(member, current):
-                    current.replies[member] = self._oversized()
-                elif answer and answer.has_content():
-                    [reply] = decode(Envelope, unwrapped(answer.content)).replies.values()
-                    current.replies[member] = reply
-                elif answer:
-                    current.states[member] = " ".join(str(answer.error.reason).split())[:200]
-                    current.closed.wait(_RETRY_SECONDS)
-            except Exception as error:  # what a node sends can trip the decoding in any way
-                current.replies[member] = Reply(error=f"unreadable reply ({type(error).__name__})")
+    def _give_up_on(self, waiting: Mapping[int, Member]) -> None:
+        is_news = any(not (m.has_left and not m.node.is_connected) for m in waiting.values())
+        for member in waiting.values():
+            member.has_left |= not member.node.is_connected
+        if is_news:
+            slow = any(member.is_late and member.node.is_working for member in waiting.values())
+            advice = f". The deadline of {self.deadline:g} s is too short for those at work"
+            log.info("Going on without %s%s", _named(waiting), advice * slow)
 
-    def _send(self, body: bytes, node: int, current: _Round) -> Message | None:
-        """None if the node has restarted, and so has lost the message."""
-        traffic = self.proxy.traffic[node]
-        arrivals = traffic.arrivals
-        message = Message(wrapped(body), node, MessageType.TRAIN, ttl=self.deadline)
-        ids = list(self.grid.push_messages([message]))
-        if not (ids and all(ids)):
-            current.closed.wait(_RETRY_SECONDS)
-            return None
-        traffic.mailed += 1
-        expiry = time.monotonic() + 2 * self.deadline
-        # Pulling goes on after the round has closed, so that the SuperLink can free a late reply.
-        while traffic.arrivals == arrivals and time.monotonic() < expiry:
-            time.sleep(_RETRY_SECONDS if current.closed.is_set() else self._pause)
-            if traffic.is_uploading:  # Flower would back off for seconds over a missing piece
-                continue
-            for reply in self.grid.pull_messages(ids):
-                return reply
-        return None
 
-    def _traffic(self, member: int) -> Traffic:
-        return self.proxy.traffic[self.members[member].node]
+def _has_replied(member: Member) -> bool:
+    return bool((errand := member.node.errand) and errand.is_done)
 
-    def _is_over_cap(self, member: int, current: _Round) -> bool:
-        is_asked = current.states.get(member) == _WORKING
-        return is_asked and self._traffic(member).uploaded > self.proxy.cap
 
-    def _oversized(self) -> Reply:
-        return Reply(error=f"its reply is larger than the cap of {self.proxy.cap / 1e6:g} MB")
-
-    def _is_gone(self, member: int) -> bool:
-        """A member that has left costs one deadline, and not one in every round."""
-        return self._absent.get(member) == self._traffic(member).arrivals
-
-    def _named(self, waiting: list[int], current: _Round) -> str:
-        return ", ".join(
-            f"{self.members[m].name} ({current.states.get(m, 'asking')})" for m in waiting
-        )
+def _named(members: Mapping[int, Member]) -> str:
+    return ", ".join(f"{member.node.name} ({member.state})" for member in members.values())

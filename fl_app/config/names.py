@@ -81,6 +81,13 @@ def references(config: Config) -> dict[str, str]:
     return found
 
 
+def plug_ins(config: Config) -> dict[str, str]:
+    """Those of `references` that are not Hedgerow's own."""
+    known = (MODELS, ATTACKS, PARTITIONS, DATA_SETS, STRATEGIES)
+    built_in = {reference for catalogue in known for reference in catalogue.built_in.values()}
+    return {key: found for key, found in references(config).items() if found not in built_in}
+
+
 def own_code(config: Config) -> dict[str, str]:
     """The text of each `file.py` that the config names, for machines that lack the file."""
     return {path: source_of(path) for path in map(file_of, references(config).values()) if path}

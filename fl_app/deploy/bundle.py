@@ -1,16 +1,16 @@
 """A participant's folder: what it must know, its own secrets, and what it keeps."""
 
+import time
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from fl_app.config.schema import Config
+from fl_app.deploy import keys
 from fl_app.errors import InputError
 from fl_app.experiment.topology import Layout
-from fl_app.runs.files import read_json
-from fl_app.runs.migration import current_settings
-from strategies.plugins import provide_sources
+from fl_app.runs.files import make_writable_folder, read_json, write_atomically
 
 
 class Known(BaseModel):
@@ -22,7 +22,10 @@ class Hosting(BaseModel):
     """A participant's part as a Flower server."""
 
     address: str
+    listen: str | None = None
     deadline: float
+    edge_rounds: int | None = None
+    """Those that the global server's deadline allows for."""
     quorum: int
     cap: int
     members: dict[int, Known]
@@ -36,39 +39,89 @@ class Participant(BaseModel):
     """The logical id of an edge or a client."""
     above: str | None = None
     """The address of its server."""
+    key: str | None = None
+    """The public key by which that server knows it."""
     hosting: Hosting | None = None
     paths: dict[str, str] = {}
-    """Its own `data`, `validation` and `test` images. What is missing comes from the experiment."""
-    layout: Layout
-    experiment: dict[str, Any]
-    code: dict[str, str]
+    """Its own `data`, `validation` and `test` examples. With none, it only rehearses."""
+    layout: Layout | None = None
+    """The global server's alone."""
+    experiment: dict[str, Any] | None = None
+    """In format 1, where each bundle had it, and `code` with it."""
+    code: dict[str, str] | None = None
 
 
 class Bundle:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         self.description = self.path / "participant.json"
+        self.experiment = self.path / "experiment.yaml"
+        self.plug_in_list = self.path / "plugins.txt"
         self.node_key = self.path / "node.key"
+        self.public_half = self.path / "node.pub"
         self.authority_above = self.path / "above-ca.pem"
         self.authority = self.path / "ca.pem"
         self.certificate = self.path / "server.pem"
         self.certificate_key = self.path / "server.key"
         self.run = self.path / "run"
+        self.result = self.path / "result"
         self.history = self.path / "history"
+        self.status = self.path / "status.json"
+        self.scratch = self.path / "scratch"
 
-    def open(self) -> tuple[Participant, Config]:
+    def participant(self) -> Participant:
         if not self.description.is_file():
             raise InputError(f"{self.path} is not a bundle: it has no participant.json")
         try:
-            participant = Participant.model_validate(read_json(self.description))
-            settings = current_settings(participant.experiment, bool(participant.paths))
-            config = Config.model_validate(settings)
+            return Participant.model_validate(read_json(self.description))
         except ValidationError as error:
             raise InputError(f"{self.description} is damaged, or from a newer Hedgerow") from error
-        provide_sources(participant.code)
+
+    def open(self) -> Participant:
+        """Once all is there that it needs to start."""
+        participant = self.participant()
         needed = [self.node_key, self.authority_above] if participant.above else []
         if participant.hosting:
-            needed += [self.authority, self.certificate, self.certificate_key]
+            needed += [self.certificate, self.certificate_key]
         if missing := [file for file in needed if not file.is_file()]:
-            raise InputError(f"{missing[0]} is missing. Copy the whole bundle")
-        return participant, config
+            raise InputError(
+                f"{missing[0]} is missing. Copy the whole bundle and, if this site made its own "
+                "keys, put it in one folder with those"
+            )
+        if participant.key and participant.key != keys.public_half(self.node_key.read_bytes()):
+            raise InputError(
+                f"{self.node_key} is not the key that {participant.name} was listed with"
+            )
+        for kind, path in participant.paths.items():
+            if not self.own(path).exists():
+                raise InputError(f"{kind}: {self.own(path)} does not exist")
+        return participant
+
+    def own(self, path: str) -> Path:
+        """A relative path starts at the bundle."""
+        return self.path / Path(path).expanduser()
+
+    def write(self, file: Path, content: bytes | str) -> None:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(file, content, mode=0o600)
+
+    def make_certificate(self, host: str) -> None:
+        files = (self.authority, self.certificate, self.certificate_key)
+        for file, content in zip(files, keys.new_certificate(host), strict=True):
+            self.write(file, content)
+
+    def make_own_keys(self) -> None:
+        """For any role, since a site may be a node, a server or both."""
+        if found := [file for file in (self.node_key, self.certificate_key) if file.exists()]:
+            raise InputError(f"{found[0]} exists already, and would be lost. Choose another --out")
+        make_writable_folder(self.path)
+        self.write(self.node_key, key := keys.new_node_key())
+        self.make_certificate("localhost")
+        write_atomically(self.public_half, keys.public_half(key) + self.authority.read_text())
+
+    def set_aside(self, folder: Path) -> Path:
+        """Move an earlier run's folder out of the way."""
+        stem = time.strftime("%Y%m%d-%H%M%S")
+        places = (self.path / "earlier" / f"{stem}{f'-{n}' * (n > 1)}" for n in count(1))
+        (place := next(each for each in places if not each.exists())).parent.mkdir(exist_ok=True)
+        return folder.rename(place)

@@ -7,23 +7,28 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fl_app.config.names import own_code
-from fl_app.config.schema import Config, Data, Section
+from fl_app.config.schema import Config, Data
 from fl_app.deploy import keys
 from fl_app.deploy.bundle import Bundle, Hosting, Known, Participant
 from fl_app.deploy.plan import (
     SERVER,
     HostPlan,
     Plan,
+    ServerPlan,
     experiment_of,
     host_and_port,
     paths_of,
     read_plan,
 )
-from fl_app.errors import InputError
+from fl_app.deploy.plug_ins import copy_plug_ins, listing, own_files, renamed
+from fl_app.deploy.setup import entries_for
+from fl_app.errors import InputError, blaming
 from fl_app.experiment.topology import Layout, lay_out
 from fl_app.runs.files import read_json, write_atomically
-from fl_app.runs.folder import refuse_if_used
+from fl_app.runs.folder import dump_yaml, refuse_if_used
+
+Halves = dict[str, tuple[str, str | None]]
+"""For each site that made its own keys: its public key and its authority."""
 
 
 class Roster(BaseModel):
@@ -32,7 +37,9 @@ class Roster(BaseModel):
     edges: dict[str, int] = {}
     clients: dict[str, int] = {}
     keys: dict[str, str] = {}
-    """The public key of each present member, which outlasts a bundle that was moved away."""
+    """The public key of each present member."""
+    own_keys: list[str] = []
+    """The sites that made theirs themselves."""
 
 
 @dataclass(frozen=True)
@@ -46,62 +53,121 @@ def issue(file: Path, out: Path) -> Issued:
     if not (record := out / "roster.json").exists():
         refuse_if_used(out)
     roster = Roster.model_validate(read_json(record)) if record.exists() else Roster()
-    groups = plan.groups()
-    clients = {name: client for group in groups.values() for name, client in group.items()}
-    members = [*plan.edges, *clients]
-    kept = [SERVER, *(name for name in members if name in roster.keys)] if record.exists() else []
-    if gone := [name for name in kept if not Bundle(out / name).description.exists()]:
+    sites, halves = plan.sites(), _public_halves(plan, file.absolute().parent)
+    bundles = {name: Bundle(out / name) for name in sites}
+    known = [name for name in sites if record.exists() and name in (SERVER, *roster.keys)]
+    kept = [name for name in known if name not in halves and name not in roster.own_keys]
+    if gone := [name for name in kept if not bundles[name].description.exists()]:
         raise InputError(
             f"{out / gone[0]} is missing. Put that bundle back, or its keys would change"
         )
 
+    clients = {name for group in plan.groups().values() for name in group}
     edges_ever = len(roster.edges | plan.edges) if plan.edges else 0
-    config = experiment_of(plan, file, len(roster.clients | clients), edges_ever)
+    config = experiment_of(plan, file, len(clients.union(roster.clients)), edges_ever)
     deadline = plan.server_deadline(config.topology.edge_rounds)
-    layout = _seat(plan, config, roster)
-    revoked = sorted(roster.keys.keys() - set(members))
+    layout, revoked = _seat(plan, config, roster), sorted(roster.keys.keys() - sites.keys())
+    with blaming("experiment"):
+        files, places = copy_plug_ins(config)
 
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    hosts: dict[str, HostPlan] = {SERVER: plan.server, **plan.edges}
-    bundles = {name: Bundle(out / name) for name in (SERVER, *members)}
-    for name, bundle in bundles.items():
-        _give_keys(bundle, hosts.get(name), is_new=name != SERVER and name not in roster.keys)
-    roster.keys = {name: keys.public_half(bundles[name].node_key.read_bytes()) for name in members}
-
-    def hosting(name: str, seconds: float) -> Hosting:
-        below = groups.get(name, plan.edges)
-        ids = roster.clients if name in groups else roster.edges
-        return Hosting(
-            address=hosts[name].address,
-            deadline=seconds,
-            quorum=hosts[name].quorum,
-            cap=round(plan.max_message_mb * 1e6),
-            members={ids[member]: Known(name=member, key=roster.keys[member]) for member in below},
+    roster.keys, roster.own_keys, authorities = {}, list(halves), {}
+    for name, site in sites.items():
+        public, authorities[name] = halves.get(name) or _give_keys(
+            bundles[name], site, name in kept
         )
-
-    def describe(name: str, settings: Section, above: str | None, **facts: Any) -> None:
-        if above:
-            _write_private(bundles[name].authority_above, bundles[above].authority.read_bytes())
-        participant = Participant(
-            name=name,
-            above=above and hosts[above].address,
-            paths=paths_of(settings),
-            layout=layout,
-            experiment=_portable(config),
-            code=own_code(config),
-            **facts,
+        roster.keys |= {name: public} if name != SERVER else {}
+    above = {name: host for host, group in plan.groups().items() for name in group}
+    above |= dict.fromkeys(plan.edges, SERVER)
+    moved = places | {file: places[word] for word, file in own_files(config).items()}
+    listed = listing(
+        moved.get(entry, entry) for entry in entries_for(config, not paths_of(plan.server))
+    )
+    for name, site in sites.items():
+        bundle, facts = bundles[name], dict[str, Any](name=name, paths=paths_of(site))
+        if isinstance(site, HostPlan):
+            seconds = deadline if name == SERVER else plan.edge_deadline(plan.edges[name])
+            facts["hosting"] = _hosting(plan, name, roster, seconds, config.topology.edge_rounds)
+        for place, content in files.items():
+            bundle.write(bundle.path / place, content)
+        if name == SERVER:
+            facts |= {"role": "server", "layout": layout}
+            bundle.write(
+                bundle.experiment, dump_yaml(renamed(_portable(config), lambda w: places.get(w, w)))
+            )
+        else:
+            host: Any = sites[above[name]]
+            role, ids = ("edge", roster.edges) if name in plan.edges else ("client", roster.clients)
+            facts |= {
+                "role": role,
+                "number": ids[name],
+                "above": host.address,
+                "key": roster.keys[name],
+            }
+            bundle.write(bundle.authority_above, authorities[above[name]] or "")
+            bundle.write(bundle.plug_in_list, listed)
+        bundle.write(
+            bundle.description, Participant(**facts).model_dump_json(indent=1, exclude_none=True)
         )
-        _write_private(bundles[name].description, participant.model_dump_json(indent=1).encode())
-
-    describe(SERVER, plan.server, None, role="server", hosting=hosting(SERVER, deadline))
-    for name, edge in plan.edges.items():
-        below = hosting(name, plan.edge_deadline(edge))
-        describe(name, edge, SERVER, role="edge", number=roster.edges[name], hosting=below)
-    for host, group in groups.items():
-        for name, client in group.items():
-            describe(name, client, host, role="client", number=roster.clients[name])
-    _write_private(record, roster.model_dump_json(indent=1).encode())
+        if name in halves and name in known and not bundle.public_half.exists():
+            for stale in (
+                bundle.node_key,
+                bundle.certificate_key,
+                bundle.certificate,
+                bundle.authority,
+            ):
+                stale.unlink(missing_ok=True)  # copying it would overwrite the site's own
+    write_atomically(record, roster.model_dump_json(indent=1), mode=0o600)
     return Issued([bundle.path for bundle in bundles.values()], revoked)
+
+
+def _public_halves(plan: Plan, base: Path) -> Halves:
+    halves: Halves = {}
+    for name, site in plan.sites().items():
+        if not site.key:
+            continue
+        try:
+            is_inline = "-----BEGIN" in site.key
+            text = (
+                site.key
+                if is_inline
+                else (base / Path(site.key).expanduser()).read_text("utf-8-sig")
+            )
+            key, authority = keys.halves_in(text)
+            if isinstance(site, HostPlan) and not authority:
+                raise ValueError("has no certificate. Give the whole node.pub")
+        except (OSError, ValueError) as error:
+            raise InputError(f"{name}.key: {error}") from error
+        if twins := [other for other, (theirs, _) in halves.items() if theirs == key]:
+            raise InputError(f"{name} and {twins[0]} have the same key. Each site needs its own")
+        halves[name] = key, authority
+    return halves
+
+
+def _give_keys(bundle: Bundle, site: object, keeps: bool) -> tuple[str, str | None]:
+    """A revoked name that comes back gets new ones, since its old key must stay dead."""
+    if not isinstance(site, ServerPlan) and not (keeps and bundle.node_key.exists()):
+        bundle.write(bundle.node_key, keys.new_node_key())
+    public = keys.public_half(bundle.node_key.read_bytes()) if bundle.node_key.exists() else ""
+    if not isinstance(site, HostPlan):
+        return public, None
+    if not (keeps and bundle.certificate.exists()):
+        bundle.make_certificate(host_and_port(site.address)[0])
+    return public, bundle.authority.read_text()
+
+
+def _hosting(plan: Plan, name: str, roster: Roster, deadline: float, edge_rounds: int) -> Hosting:
+    host, groups = plan.edges.get(name, plan.server), plan.groups()
+    below, ids = (groups[name], roster.clients) if name in groups else (plan.edges, roster.edges)
+    return Hosting(
+        address=host.address,
+        listen=host.listen,
+        deadline=deadline,
+        edge_rounds=edge_rounds if name == SERVER else None,
+        quorum=host.quorum,
+        cap=round(plan.max_message_mb * 1e6),
+        members={ids[member]: Known(name=member, key=roster.keys[member]) for member in below},
+    )
 
 
 def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
@@ -114,27 +180,17 @@ def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
     for name in plan.edges:
         roster.edges.setdefault(name, len(roster.edges))
     present = {name: sorted(roster.clients[c] for c in e.clients) for name, e in plan.edges.items()}
-    edges = [present.get(name, []) for name in roster.edges] if plan.edges else []
-    return simulated.model_copy(update={"edges": edges})
-
-
-def _give_keys(bundle: Bundle, host: HostPlan | None, is_new: bool) -> None:
-    bundle.path.mkdir(mode=0o700, exist_ok=True)
-    if is_new:  # also where a revoked name comes back: its old key must stay dead
-        _write_private(bundle.node_key, keys.new_node_key())
-    if host:
-        name, _ = host_and_port(host.address)
-        if not (bundle.certificate.exists() and keys.covers(bundle.certificate.read_bytes(), name)):
-            files = (bundle.authority, bundle.certificate, bundle.certificate_key)
-            for file, content in zip(files, keys.new_certificate(name), strict=True):
-                _write_private(file, content)
+    return Layout(
+        clients=simulated.clients,
+        edges=[present.get(name, []) for name in roster.edges] if plan.edges else [],
+        names={number: name for name, number in roster.clients.items()},
+        edge_names=list(roster.edges) if plan.edges else [],
+    )
 
 
 def _portable(config: Config) -> dict[str, Any]:
-    """Without this machine's default data folder, so that each machine takes its own."""
-    is_default = config.data.dir == Data().dir
-    return config.model_dump(mode="json", exclude={"data": {"dir"}} if is_default else None)
-
-
-def _write_private(file: Path, content: bytes) -> None:
-    write_atomically(file, content, mode=0o600)
+    """Without what the server's own machine and members decide."""
+    settings = config.model_dump(mode="json", exclude={"topology": {"clients", "edges"}})
+    if config.data.dir == Data().dir:
+        del settings["data"]["dir"]
+    return settings

@@ -1,6 +1,7 @@
 """A node's key pair, and a server's certificate."""
 
 import ipaddress
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import (
     NoEncryption,
     PrivateFormat,
     PublicFormat,
+    load_pem_public_key,
     load_ssh_private_key,
 )
 
@@ -76,9 +78,26 @@ def new_certificate(host: str) -> tuple[bytes, bytes, bytes]:
     )
 
 
-def covers(certificate: bytes, host: str) -> bool:
-    extensions = x509.load_pem_x509_certificate(certificate).extensions
-    return _subject(host) in extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+def halves_in(text: str) -> tuple[str, str | None]:
+    """The public key in a site's .pub file, and its authority if it has one."""
+    if "PRIVATE KEY" in text:
+        raise ValueError("is a private key, which must stay at its site. Give its node.pub")
+    blocks = {
+        m[1]: m[0]
+        for m in re.finditer(r"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", text, re.DOTALL)
+    }
+    try:
+        key = load_pem_public_key(blocks["PUBLIC KEY"].encode())
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise ValueError("not an elliptic curve")
+        found = blocks.get("CERTIFICATE")
+        authority = (
+            found
+            and x509.load_pem_x509_certificate(found.encode()).public_bytes(Encoding.PEM).decode()
+        )
+    except (KeyError, ValueError) as error:
+        raise ValueError("is not a node.pub from `hedgerow deploy keygen`") from error
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode(), authority
 
 
 def _name(text: str) -> x509.Name:

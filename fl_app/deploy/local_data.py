@@ -1,9 +1,10 @@
 """A deployed participant's examples: its own files or, in a rehearsal, its share of a named set."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from clients.data.examples import DataSet, Examples
 from clients.data.images import ImageSpec
 from clients.data.names import listed, position_of
 from clients.data.specs import InputSpec, no_examples
-from clients.data.splits import Splits, divide_validation, stratified_order
+from clients.data.splits import Splits, divide_validation, hold_out_local_test, stratified_order
 from clients.seeds import derive
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
@@ -19,6 +20,8 @@ from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.data import federate, spec_for, split_data
 from fl_app.experiment.sources import read_data, read_options
+
+log = logging.getLogger("hedgerow")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class LocalData:
     @property
     def node_config(self) -> dict[str, str]:
         """For a ClientApp, which reads its own files."""
-        return {"data-path": str(self._path("data"))} if "data" in self.participant.paths else {}
+        path = self.participant.paths.get("data")
+        return {"data-path": str(self.bundle.own(path))} if path else {}
 
     @property
     def secret(self) -> int | None:
@@ -48,10 +52,6 @@ class LocalData:
         key = self.bundle.certificate_key.read_bytes()
         is_real = self.participant.paths or flower_app(self.config.client)
         return int.from_bytes(hashlib.sha256(key).digest()) if is_real else None
-
-    def _path(self, kind: str) -> Path:
-        """A relative one starts at the bundle."""
-        return self.bundle.path / Path(self.participant.paths[kind]).expanduser()
 
     def own(self, kind: str, spec: InputSpec | None = None) -> DataSet | None:
         """The files that the bundle names."""
@@ -61,28 +61,19 @@ class LocalData:
         if isinstance(spec, ImageSpec):
             options = replace(options, ranges=spec.ranges)
         with blaming(kind):
-            return read_data(str(self._path(kind)), options)
+            source = read_data(str(self.bundle.own(self.participant.paths[kind])), options)
+        for remark in source.remarks if kind != "test" else ():
+            log.info("Note on its %s: %s", kind, remark)
+        return source
 
-    def check(self) -> list[str]:
-        """Read now what will be needed later, so that a wrong path does not surface mid-run."""
-        lines = []
-        for kind, path in self.participant.paths.items() if self.needs_examples else ():
-            source = self.own(kind)
-            assert source
-            count = len(_part(source, kind))
-            lines.append(f"Its {kind} is {count:,} examples in {path}: {listed(source.classes)}")
-            lines += source.remarks
-        if self.needs_examples and not self.participant.paths:
-            split_data(self.config)
-            lines.append(f"This is a rehearsal on {self.config.data.name}")
-        layout, attack = self.participant.layout, self.config.attack
-        if (
-            attack
-            and self.participant.role == "client"
-            and self.participant.number in layout.attackers
-        ):
-            lines.append(f"This client ATTACKS, with {attack.name}")
-        return lines
+    def refuse_to_mix(self, is_rehearsal: bool) -> None:
+        if self.needs_examples and is_rehearsal == bool(self.participant.paths):
+            raise InputError(
+                "the global server only rehearses, but this bundle names real data"
+                if is_rehearsal
+                else "the global server has real data, but this bundle names none. Give every site "
+                "its paths in the federation file"
+            )
 
     def of_server(self) -> tuple[DataSet, InputSpec, Splits]:
         if (source := self.own("test")) is None:
@@ -111,15 +102,29 @@ class LocalData:
             _aligned(self._shuffled(source), source, classes, spec), data.scoring
         )
 
-    def training(self, classes: Sequence[str], spec: InputSpec) -> Examples:
+    def of_client(
+        self, classes: Sequence[str], spec: InputSpec
+    ) -> tuple[Examples, Examples | None, list[str]]:
+        """Its training examples, its local test, and the former's files or rows."""
+        config, number = self.config, self.participant.number or 0
         if not self.needs_examples:
-            return no_examples(spec)
+            return no_examples(spec), None, []
         if source := self.own("data", spec):
-            return _aligned(_part(source, "data"), source, classes, spec)
+            own = _aligned(_part(source, "data"), source, classes, spec)
+            kept, tested = hold_out_local_test(
+                own.labels, config.data.local_test, config.seed, number
+            )
+            names = [source.files[row] if source.files else str(row) for row in kept.tolist()]
+            return own[kept] if len(tested) else own, own[tested], names
         self._refuse_to_rehearse("data")
-        federation = federate(self.config)
-        share = federation.shares[self.participant.number or 0]
-        return _aligned(share, federation.source, classes, spec)
+        # One that was added during a rehearsal takes a share of a larger federation's.
+        topology = config.topology.model_copy(
+            update={"clients": max(config.topology.clients, number + 1)}
+        )
+        federation = federate(config.model_copy(update={"topology": topology}))
+        share, test = federation.shares[number], federation.local_tests.get(number)
+        align = partial(_aligned, source=federation.source, classes=classes, spec=spec)
+        return align(share), test and align(test), []
 
     def _shuffled(self, source: DataSet) -> Examples:
         held = _part(source, "validation")
@@ -128,8 +133,8 @@ class LocalData:
     def _refuse_to_rehearse(self, kind: str) -> None:
         if self.participant.paths:
             raise InputError(
-                f"{self.participant.name} has no `{kind}` path, and would mix "
-                f"{self.config.data.name} into real data. Add it to the federation file"
+                f"{self.participant.name} has no `{kind}` path, which this experiment needs. "
+                "Add it to the federation file"
             )
 
 
@@ -146,7 +151,8 @@ def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: Inpu
     numbers = [position_of(name, classes) for name in source.classes]
     if unknown := [source.classes[n] for n in np.unique(part.labels) if numbers[n] is None]:
         raise InputError(
-            f"class {unknown[0]!r} is not one of the global server's: {', '.join(classes)}"
+            f"it has the class {listed(unknown, 3)}, which is not one of the global server's: "
+            f"{listed(classes, 30)}"
         )
     labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
     if part.stored.dtype == np.float32:  # a rehearsal's, which are encoded already

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from clients.data.names import listed
 from clients.tables.files import is_table
+from fl_app.config.checks import LOCAL_TEST
 from fl_app.config.loading import Document, load_config, presets, read_document
 from fl_app.config.names import attack_class, flower_app
 from fl_app.config.options import validate
@@ -45,16 +46,20 @@ def _by_name(members: Any) -> Any:
     return {k: v or {} for k, v in members.items()} if isinstance(members, dict) else members
 
 
-class ClientPlan(Section):
-    data: str | None = None
+class SitePlan(Section):
+    key: str | None = None
     validation: str | None = None
 
 
-class HostPlan(Section):
+class ClientPlan(SitePlan):
+    data: str | None = None
+
+
+class HostPlan(SitePlan):
     address: Annotated[str, AfterValidator(_address)]
+    listen: Annotated[str, AfterValidator(_address)] | None = None
     deadline: Positive | None = None
     quorum: Count = 1
-    validation: str | None = None
 
 
 Clients = Annotated[dict[str, ClientPlan], BeforeValidator(_by_name)]
@@ -133,22 +138,15 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
         if is_table(Path(plan.server.test)) and isinstance(data, dict):
             data.setdefault("label", "label")
     config = load_config(Document(document.name, settings, None, base), {})
-    seats = [stage for seat in (config.edge, config.server) if seat for stage in seat.stages]
-    simulated_only = {
-        "oracle": any(seat.name == "oracle" for seat in seats),
-        "true_attacker_count": any(seat.true_attacker_count for seat in seats),
-        "topology.dropout": config.topology.dropout,
-        "topology.assignment: by-class": config.topology.assignment == "by-class",
-        "attack.edges": config.attack and config.attack.edges,
-        "an attack by colluders": config.attack and attack_class(config.attack.name).colludes,
-    }
-    if feature := next(filter(simulated_only.get, simulated_only), None):
-        raise InputError(f"experiment: {feature} exists only in simulation")
     has_paths = any(paths_of(site) for site in plan.sites().values())
+    is_unsaid = (settings.get("data") or {}).get("local_test") is None
+    if has_paths and is_unsaid and not flower_app(config.client):
+        config = config.model_copy(
+            update={"data": config.data.model_copy(update={"local_test": LOCAL_TEST})}
+        )
+    refuse_simulation_only(config, has_paths)
     if has_paths and config.data.name:
         _refuse_missing_paths(plan, config)
-    if has_paths and config.outliers and config.outliers.data:
-        raise InputError("experiment: outliers are added only in a simulation or a rehearsal")
     written = [*plan.set, *(given if isinstance(given, dict) else ())]
     is_named = any(key.partition(".")[0] == "attack" for key in written)
     is_real = has_paths or Path(config.data.name or "").is_absolute() or flower_app(config.client)
@@ -159,6 +157,21 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
             "or, for a drill, name the attack there"
         )
     return config
+
+
+def refuse_simulation_only(config: Config, has_paths: bool) -> None:
+    seats = [stage for seat in (config.edge, config.server) if seat for stage in seat.stages]
+    simulated_only = {
+        "oracle": any(seat.name == "oracle" for seat in seats),
+        "true_attacker_count": any(seat.true_attacker_count for seat in seats),
+        "topology.dropout": config.topology.dropout,
+        "topology.assignment: by-class": config.topology.assignment == "by-class",
+        "outliers.data, on own data,": has_paths and config.outliers and config.outliers.data,
+        "attack.edges": config.attack and config.attack.edges,
+        "an attack by colluders": config.attack and attack_class(config.attack.name).colludes,
+    }
+    if feature := next(filter(simulated_only.get, simulated_only), None):
+        raise InputError(f"experiment: {feature} exists only in simulation")
 
 
 def paths_of(site: Section) -> dict[str, str]:

@@ -87,8 +87,10 @@ class Runtime:
             proximal_mu=float(request.settings.get("proximal-mu", 0.0)),
         )
 
-    def context(self, request: RoundRequest, rng: np.random.Generator) -> StrategyContext:
-        batches = derive(self.config.seed, "validation batches", request.step)
+    def context(
+        self, request: RoundRequest, rng: np.random.Generator, seed: int = 0
+    ) -> StrategyContext:
+        batches = derive(seed, "validation batches", request.step)
 
         def train(
             weights: Weights,

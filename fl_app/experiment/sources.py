@@ -63,6 +63,12 @@ def read_resized(data: Data, spec: ImageSpec) -> DataSet:
     )
 
 
+def forget_data() -> None:
+    """For a process that outlasts a run, whose files may have changed since."""
+    with _reading:
+        _recent.clear()
+
+
 def _remembered(key: str, make: Callable[[], DataSet]) -> DataSet:
     with _reading:
         _recent[key] = _recent.pop(key) if key in _recent else make()

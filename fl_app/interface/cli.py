@@ -174,16 +174,45 @@ def deploy_init(
     print(*issued.bundles, sep="\n")
     if issued.revoked:
         print(
-            f"Revoked once their server restarts with its new bundle: {', '.join(issued.revoked)}"
+            f"Revoked once their server has its new participant.json: {', '.join(issued.revoked)}"
         )
 
 
-@deploy.command("start")
-def deploy_start(bundle: Path) -> None:
-    """Run one participant in the foreground."""
-    from fl_app.deploy.supervisor import start
+@deploy.command("keygen")
+def deploy_keygen(
+    out: Annotated[Path, typer.Option(help="The folder that will be this site's bundle.")],
+) -> None:
+    """Make this site's own keys. Only node.pub is to leave this machine."""
+    from fl_app.deploy.bundle import Bundle
 
-    start(bundle, terminal())
+    bundle = Bundle(out)
+    bundle.make_own_keys()
+    print(f"Send {bundle.public_half} to whoever keeps the federation file, and keep the rest.")
+    print(f"The files of the bundle that you get back go into {bundle.path}.")
+
+
+@deploy.command("start")
+def deploy_start(
+    bundle: Path,
+    stay: Annotated[bool, typer.Option("--stay", help="Serve one run after another.")] = False,
+) -> None:
+    """Run one participant in the foreground."""
+    from fl_app.deploy.process import start
+
+    start(bundle, terminal(), stay=stay)
+
+
+@deploy.command("status")
+def deploy_status(
+    bundle: Path,
+    as_json: Annotated[bool, typer.Option("--json", help="For a program to read.")] = False,
+) -> None:
+    """Show the round, and who is connected, late or being dropped."""
+    from fl_app.deploy.bundle import Bundle
+    from fl_app.deploy.status import read_status
+
+    status = read_status(Bundle(bundle))
+    terminal().print(status.model_dump_json(indent=1) if as_json else "\n".join(status.lines()))
 
 
 def main() -> None:

@@ -48,7 +48,7 @@ class Commands:
         with lock(folder.path):
             config, done = folder.config, folder.completed_rounds()
         refuse_other_experiment(folder)
-        if (folder.path / "run-id").exists():
+        if folder.id_file.exists():
             raise InputError(
                 f"{folder.path} is a deployment's, which `hedgerow deploy start` continues"
             )

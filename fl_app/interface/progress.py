@@ -13,6 +13,7 @@ from clients.data.names import listed
 from clients.progress import Display
 from fl_app.runs.folder import RunFolder
 
+LOCAL_TESTS = "Each client now fine-tunes the model, trains one alone, and tests them"
 _PATIENT_SECONDS, _QUIET_SECONDS = 1, 15
 
 
@@ -84,10 +85,9 @@ class Watcher:
         self.bar.update(self.task, advance=1, description=line)
 
     def show_local_tests(self) -> None:
-        line = "Each client now fine-tunes the model, trains one alone, and tests them"
         if self.runs == 1 and not self.console.is_terminal:
-            self.say(line)
-        self.bar.update(self.task, description=line)
+            self.say(LOCAL_TESTS)
+        self.bar.update(self.task, description=LOCAL_TESTS)
 
     def finished(self, folder: RunFolder, error: str | None) -> None:
         with self._lock:

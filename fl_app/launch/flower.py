@@ -1,23 +1,15 @@
-"""Flower's own programs as child processes: private, quiet on the network, and never orphaned."""
+"""Flower's and Ray's child processes: private, quiet on the network, and never orphaned."""
 
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import tomli_w
-
-from fl_app.errors import RunError
 from fl_app.launch import guardian
-
-_START_SECONDS = 120
 
 RAY_BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, on Linux too
 NO_OUTBOUND_CALLS = {
@@ -42,8 +34,8 @@ def private_home() -> Iterator[Path]:
         yield Path(name)
 
 
-def environment(home: Path, *, keeps_home: bool = False) -> dict[str, str]:
-    """For Flower's processes, whose files all go under `home`. Only Ray needs HOME moved there."""
+def environment(home: Path) -> dict[str, str]:
+    """For Flower's processes, whose files all go under `home`."""
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     paths = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]  # noqa: PTH100
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
@@ -52,7 +44,7 @@ def environment(home: Path, *, keeps_home: bool = False) -> dict[str, str]:
         **_KEEP_FREED_MEMORY,
         **inherited,
         **NO_OUTBOUND_CALLS,
-        "HOME": str(Path.home() if keeps_home else _mirrored_home(home / "home")),
+        "HOME": str(_mirrored_home(home / "home")),
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
@@ -77,25 +69,6 @@ def _mirrored_home(mirror: Path) -> Path:
     return mirror
 
 
-def write_app(home: Path, server: str, client: str, settings: Mapping[str, Any]) -> Path:
-    """A Flower app that only points at the installed Hedgerow, which needs no checkout."""
-    components = {"serverapp": server, "clientapp": client}
-    app = {"publisher": "hedgerow", "components": components, "config": dict(settings)}
-    project = {"name": "hedgerow-launcher", "version": "1.0.0", "description": "Runs Hedgerow"}
-    folder = home / "app"
-    folder.mkdir(exist_ok=True)
-    text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    (folder / "pyproject.toml").write_text(text, "utf-8")
-    return folder
-
-
-def write_connection(home: Path, port: int, **security: str | bool) -> None:
-    """Make the SuperLink on this port the default of `flwr`."""
-    links = {"default": "hedgerow", "hedgerow": {"address": f"127.0.0.1:{port}", **security}}
-    (home / "flwr").mkdir(exist_ok=True)
-    (home / "flwr" / "config.toml").write_text(tomli_w.dumps({"superlink": links}), "utf-8")
-
-
 @contextmanager
 def guarded(
     command: list[str], home: Path, env: Mapping[str, str], *, removes_home: bool = False
@@ -115,21 +88,6 @@ def guarded(
         yield process
     finally:
         process.communicate()
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def wait_for_port(port: int, process: "subprocess.Popen[bytes]", home: Path) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.05)
-    raise RunError(f"Flower's SuperLink did not start:\n{log_tail(home)}")
 
 
 def log_tail(home: Path, lines: int = 15) -> str:

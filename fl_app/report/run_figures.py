@@ -101,7 +101,9 @@ def circuit_diagram(study: Study) -> Iterator[Exhibit]:
 def _seating(run: Run) -> list[int]:
     """By edge. Of many clients, a sample that keeps the share of those that were dropped."""
     ranked = run.clients.sort_values("rounds_dropped", ascending=False, kind="stable")
-    shown = ranked.iloc[np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_ROWS)).round().astype(int)]
+    shown = ranked.iloc[
+        np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_ROWS)).round().astype(int)
+    ]
     return shown.sort_values(["edge", "rounds_dropped", "client"])["client"].tolist()
 
 

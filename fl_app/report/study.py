@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from clients.data import DATA_SETS, medical
+from edge.messages import Fates
 from fl_app.errors import InputError
 from fl_app.report.labels import compared_settings, label
-from fl_app.runs.clients_table import ACCURACIES, Fates, client_rows, fates_of
+from fl_app.runs.clients_table import ACCURACIES, client_rows, fates_of
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import DECISION_COLUMNS, SWEEP_FILE, RunFolder
 from fl_app.runs.summary import current_summary

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from edge.messages import Fates
 from edge.round import ABSTAINED, NO_REPLY
 from strategies.class_audit import ON_ITS_RECORD
 
+EDGE_DROPPED = "its edge was dropped"
 ACCURACIES = ("accuracy", "personal_accuracy", "alone_accuracy")
 COLUMNS = (
     "client",
@@ -19,14 +21,11 @@ COLUMNS = (
     *ACCURACIES,
 )
 
-Fates = dict[int, str | None]
-"""For each round in which a client replied: why it was dropped, or None if it was not."""
-
 
 def fates_of(decisions: Sequence[Mapping[str, str]]) -> dict[int, Fates]:
     """A client is kept in a round if any of its replies reached the global model."""
     rejected = {
-        (row["round"], row["edge"]): f"its edge was dropped ({row['reason']})"
+        (row["round"], row["edge"]): f"{EDGE_DROPPED} ({row['reason']})"
         for row in decisions
         if not row["client"] and row["kept"] == "0" and row["reason"] != ABSTAINED
     }

@@ -68,6 +68,8 @@ class RunFolder:
         self.model_file = self.path / "model.safetensors"
         self.best_file = self.path / "best.safetensors"
         self.clients_file = self.path / "clients.csv"
+        self.id_file = self.path / "run-id"
+        """Only a deployment's has one."""
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.federation_file = self.path / "federation.json"
 

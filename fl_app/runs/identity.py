@@ -48,8 +48,13 @@ def settings_of(config: Config) -> dict[str, Any]:
 
 def code_of(config: Config) -> dict[str, str]:
     """For each setting that names the user's code, a digest of it and of what it imports."""
-    digests = {key: _sources(reference) for key, reference in references(config).items()}
-    return {key: _digest(sorted(texts.values())) for key, texts in digests.items() if texts}
+    digests = {key: code_digest(reference) for key, reference in references(config).items()}
+    return {key: digest for key, digest in digests.items() if digest}
+
+
+def code_digest(reference: str) -> str:
+    """Empty for a library's code."""
+    return _digest(sorted(texts.values())) if (texts := sources_of(reference)) else ""
 
 
 def data_of(config: Config) -> list[int]:
@@ -85,7 +90,7 @@ def _own_source() -> str:
     return _digest([file.read_text("utf-8") for file in files])
 
 
-def _sources(reference: str) -> dict[str, str]:
+def sources_of(reference: str) -> dict[str, str]:
     """The text of the named module, and of those that it imports from the user's own code."""
     module = reference.rpartition(":")[0]
     path = file_of(reference)

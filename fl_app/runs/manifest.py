@@ -65,8 +65,6 @@ def update_clients(
     manifest = _seated(read_json(folder.federation_file), layout)
     for client, facts in enumerate(manifest["clients"]):
         told = figures.get(client, {})
-        for key in ACCURACIES:
-            facts.pop(key, None)
         facts |= {key: told[key] for key in ACCURACIES if 0 <= told.get(key, -1) <= 1}
         facts |= {key: int(told[key]) for key in _COUNTS if 0 <= told.get(key, -1) <= MAX_EXAMPLES}
     write_json(folder.federation_file, manifest)
@@ -75,7 +73,7 @@ def update_clients(
 def _seated(manifest: dict[str, Any], layout: Layout) -> dict[str, Any]:
     edge_of = {client: edge for edge, members in enumerate(layout.edges) for client in members}
     known, clients = dict(enumerate(manifest["clients"])), []
-    for client in range(layout.clients):
+    for client in range(max(layout.clients, len(known))):
         seat = {"edge": edge_of.get(client), "malicious": client in layout.attackers}
         name = {"name": layout.names[client]} if client in layout.names else {}
         clients.append(known.get(client, {}) | seat | name)

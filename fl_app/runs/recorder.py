@@ -31,6 +31,28 @@ class Observer(Protocol):
     def show_local_tests(self) -> None: ...
 
 
+def model_notes(network: Network, number: int, bias: list[float]) -> dict[str, Any]:
+    """What a model's file says besides its arrays."""
+    task = network.task
+    return {
+        "round": number,
+        "classes": list(task.classes),
+        "shape": task.spec.shape,
+        "inputs": task.spec.model_dump(),
+        "bias": bias,
+        "base": network.digest,
+    }
+
+
+def with_base(
+    network: Network, model: Weights, notes: dict[str, Any]
+) -> tuple[Weights, dict[str, Any]]:
+    """The frozen arrays are written once, and only if they cannot be fetched again."""
+    if not network.digest or network.is_published:
+        return model, notes
+    return network.frozen_arrays() | model, notes | {"base": ""}
+
+
 @dataclass
 class Recorder:
     folder: RunFolder
@@ -96,7 +118,7 @@ class Recorder:
         record = {"round": number} | figures | facts | {"train_loss": None}
         ours = {*record, *FIGURES, "note"} - {"train_loss"}  # which no client may overwrite
         record |= {"client_" * (name in ours) + name: value for name, value in metrics.items()}
-        self.folder.commit(checkpoint, record, [self._row(number, row) for row in decisions])
+        self.folder.commit(checkpoint, record, [self.row(number, row) for row in decisions])
         note_progress(self.folder, record)
         if config.tensorboard:
             self._log_to_tensorboard(record)
@@ -106,29 +128,20 @@ class Recorder:
             self.observer.show_round(self.folder, record, names)
 
     def _publish(self, checkpoint: Checkpoint, bias: Vector, validation: float | None) -> None:
-        model, network, task = checkpoint.published, self.network, self.network.task
-        is_last = checkpoint.round == self.folder.config.rounds
-        # The frozen arrays are written once, and only if they cannot be fetched again.
-        adds_base = bool(network.digest) and is_last and not network.is_published
-        notes = {
-            "round": checkpoint.round,
-            "classes": list(task.classes),
-            "shape": task.spec.shape,
-            "inputs": task.spec.model_dump(),
-            "bias": bias.tolist(),
+        model, network = checkpoint.published, self.network
+        notes = model_notes(network, checkpoint.round, bias.tolist()) | {
             "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
-            "base": network.digest,
             "validation_accuracy": validation,
         }
         if validation is not None and validation > best_of(self.folder).get(
             "validation_accuracy", -1
         ):
             write_tensors(self.folder.best_file, model, notes)
-        if adds_base:
-            model, notes = network.frozen_arrays() | model, notes | {"base": ""}
+        if checkpoint.round == self.folder.config.rounds:
+            model, notes = with_base(network, model, notes)
         write_tensors(self.folder.model_file, model, notes)
 
-    def _row(self, number: int, row: Decision) -> list[Any]:
+    def row(self, number: int, row: Decision) -> list[Any]:
         verdict, layout = row.verdict, self.layout
         is_edge = row.client is None
         malicious = row.edge in layout.compromised if is_edge else row.client in layout.attackers

@@ -13,6 +13,7 @@ from edge.messages import Reply, RoundRequest
 from edge.round import final_round
 from fl_app.errors import RunError
 from fl_app.experiment.runtime import use_threads
+from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import thread_count
 from fl_app.runs.diagnosis import has_changed, patience
 from fl_app.runs.folder import Checkpoint, read_tensors
@@ -35,6 +36,10 @@ class Nodes(Protocol):
 
     devices: set[str]
     are_simulated: bool
+
+    @property
+    def layout(self) -> Layout:
+        """As it is now, since real sites come and go."""
 
     @property
     def ids(self) -> list[int]: ...
@@ -64,6 +69,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
         for number in range(checkpoint.round + 1, config.rounds + 1):
             if not has_moved and number > patience(config):
                 break
+            tier = replace(tier, layout=nodes.layout)
             offer = RoundRequest(round=number, step=number, nodes=nodes.ids, model=model)
             send = partial(nodes.send, states=states)
             result, states["server"] = tier.run_round(offer, send, states.get("server", b""))
@@ -101,25 +107,30 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     summarise(folder, "completed")
 
 
-def _evaluate_at_clients(recorder: Recorder, nodes: Nodes, model: Weights, initial: Weights) -> None:
-    folder, layout = recorder.folder, recorder.layout
+def _evaluate_at_clients(
+    recorder: Recorder, nodes: Nodes, model: Weights, initial: Weights
+) -> None:
+    folder = recorder.folder
     if recorder.observer and folder.config.data.local_test:
         recorder.observer.show_local_tests()
     notes = read_tensors(folder.model_file, arrays=False)[1]
-    size = layout.clients * sum(values.nbytes for values in model.values())
-    settings = {
-        "bias": notes["bias"],
-        "keep": not nodes.are_simulated or size <= MOST_PERSONAL_BYTES,
-    }
+    size = recorder.layout.clients * sum(values.nbytes for values in model.values())
+    keeps = not nodes.are_simulated or size <= MOST_PERSONAL_BYTES
+    settings = {"bias": notes["bias"], "keep": keeps}
     offer = RoundRequest(
-        kind="final", round=notes["round"], nodes=nodes.ids, model=model, first_model=initial if folder.config.data.local_test else {}, settings=settings
+        kind="final",
+        round=notes["round"],
+        nodes=nodes.ids,
+        model=model,
+        first_model=initial if folder.config.data.local_test else {},
+        settings=settings,
     )
     states: dict[str, bytes] = {}
-    figures = final_round(offer, partial(nodes.send, states=states), layout.edges)
+    figures = final_round(offer, partial(nodes.send, states=states), recorder.layout.edges)
     for client in figures:
         if personal := states.get(f"personal-{client}"):
             folder.keep_personal(client, personal, notes)
-    update_clients(folder, layout, figures)
+    update_clients(folder, recorder.layout, figures)
 
 
 def _change(old: Weights, new: Weights, names: Sequence[str]) -> float:

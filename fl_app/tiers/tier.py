@@ -23,18 +23,22 @@ class Tier:
     """None is the global server."""
     quorum: int = 1
     secret: int | None = None
-    """Seeds the strategy where the clients, who know the config's seed, must not foresee it."""
+    """Seeds sampling and the strategy where clients, who know the config, must not foresee them."""
 
     def run_round(self, offer: RoundRequest, send: Send, state: bytes) -> tuple[RoundResult, bytes]:
         """The strategy is built anew from `state`, so a resumed run cannot differ from a whole."""
-        seed = self.secret or self.runtime.config.seed
-        context = self.runtime.context(offer, derive(seed, "strategy", *self._place(offer)))
+        rng = derive(self._seed, "strategy", *self._place(offer))
+        context = self.runtime.context(offer, rng, self._seed)
         strategy = build_strategy(self._section, context, self._malicious)
         memory = Memory(strategy, state)
         return run_round(strategy, offer, send, self._options(offer)), memory.save()
 
     def evaluate(self, offer: RoundRequest, send: Send) -> Reply:
         return evaluation_round(offer, send, self._options(offer))
+
+    @property
+    def _seed(self) -> int:
+        return self.secret or self.runtime.config.seed
 
     @property
     def _is_over_edges(self) -> bool:
@@ -57,7 +61,7 @@ class Tier:
         config = self.runtime.config
         has_oracle = any(stage.name == "oracle" for stage in self._section.stages)
         return RoundOptions(
-            rng=derive(config.seed, "sampling", *self._place(offer)),
+            rng=derive(self._seed, "sampling", *self._place(offer)),
             participation=1.0 if self._is_over_edges else config.topology.participation,
             quorum=self.quorum,
             left_out=self._malicious if has_oracle else frozenset(),

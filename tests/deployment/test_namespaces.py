@@ -5,7 +5,6 @@ Needs Linux, root and iproute2. Every address here belongs to a namespace that t
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import pytest
 
 from strategies.accuracy_filter import EdgeStrategy
 from strategies.state import Memory
-from tests.processes import assert_all_end, family
+from tests.deployment.bad_network import bad_network
 from tests.rehearsal import NAMES, Rehearsal
 from tests.support import ROOT, context, write_pictures
 
@@ -65,7 +64,7 @@ def cut_off(name):
 
 
 class Hosts(Rehearsal):
-    def __init__(self, home, settings):
+    def __init__(self, home, settings, address=address):
         super().__init__(home, settings, lambda name: f"{address(name)}:{PORT}")
         self.programs = {}
 
@@ -80,26 +79,46 @@ class Hosts(Rehearsal):
         ]
 
     def kill_and_restart(self, name):
-        children = family(self.processes[name])
         self.processes[name].kill()
         self.processes[name].wait()
-        assert_all_end(children)
+        (left := self.bundle(name).scratch / "left behind").touch()
         self.start(name)
+        self.until(lambda: not left.exists())
+
+    def release(self, name, number):
+        (self.bundle(name).path / f"go-{number}").touch()
 
     def visit(self, server, member, stranger):
         """From another host, try the gate and every port that the server's host listens on."""
         table = subprocess.check_output(["ss", "-N", namespace(server), "-Hltn"], text=True)
         ports = sorted({int(line.split()[3].rpartition(":")[2]) for line in table.splitlines()})
-        assert len(ports) > 1
+        assert ports == [PORT]
         python = ["ip", "netns", "exec", namespace("visitor"), sys.executable]
         arguments = [self.home / "bundles", address(server), server, member, stranger, str(ports)]
         command = [*python, "-m", "tests.deployment.visitor", *arguments]
         return json.loads(subprocess.check_output(command, cwd=ROOT))
 
 
+HELD = """
+import time
+from fl_app.deploy.client import Client
+from fl_app.interface.cli import main
+
+def held(self, task, request, train=Client._train):
+    while not (self.bundle.path / f"go-{request.round}").exists():
+        time.sleep(0.05)
+    return train(self, task, request)
+
+Client._train = held
+main()
+"""
+"""A client that answers a round only when it is let, so that the test's step falls inside it."""
+
+
 def test_kills_of_a_client_an_edge_and_the_server_change_nothing(tmp_path):
-    with Hosts(tmp_path, {"rounds": 3}) as federation:
+    with Hosts(tmp_path, {"rounds": 4}) as federation:
         federation.issue()
+        federation.programs["dan"] = [sys.executable, "-c", HELD]
         federation.start("alice")
         federation.until(lambda: "Waiting for the server at" in federation.log("alice"))
         federation.start(*NAMES[1:])
@@ -108,6 +127,8 @@ def test_kills_of_a_client_an_edge_and_the_server_change_nothing(tmp_path):
         ):
             federation.until(lambda: f"Round {number}" in federation.log(witness))  # noqa: B023
             federation.kill_and_restart(victim)
+            federation.release("dan", number)
+        federation.release("dan", 4)
         federation.finish()
         federation.assert_equals_its_simulation()
 
@@ -115,16 +136,15 @@ def test_kills_of_a_client_an_edge_and_the_server_change_nothing(tmp_path):
 MISBEHAVING = """
 import numpy as np
 from fl_app.interface.cli import main
-from fl_app.deploy import roles
+from fl_app.deploy.client import Client
 
-def misbehave(self, content, honestly=roles.Client.__call__, rounds=iter(range(99))):
-    if (reply := honestly(self, content)) is not None:
-        bias = reply.model["0.bias"]
-        faults = [bias * np.nan, bias[:1], np.random.rand(2_000_000), bias]
-        reply.model["0.bias"] = faults[next(rounds)]
+def misbehave(self, task, request, honestly=Client._train):
+    bias = (reply := honestly(self, task, request)).model["0.bias"]
+    faults = [bias * np.nan, bias[:1], np.random.rand(2_000_000), bias]
+    reply.model["0.bias"] = faults[request.round - 1]
     return reply
 
-roles.Client.__call__ = misbehave
+Client._train = misbehave
 main()
 """
 
@@ -133,18 +153,21 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
     settings = {"rounds": 4, "edge": "accuracy-filter", "attack.clients": 0}
     with Hosts(tmp_path, settings) as federation:
         federation.plan["max_message_mb"] = 2
-        federation.plan["server"]["deadline"] = 61
+        federation.plan["server"]["deadline"] = 31
         for edge in federation.plan["edges"].values():
-            edge["deadline"] = 60
+            edge["deadline"] = 30
         federation.plan["edges"]["north"]["clients"].append("former")
         federation.issue()
         federation.plan["edges"]["north"]["clients"].remove("former")
         assert federation.issue().revoked == ["former"]
         federation.programs["bob"] = [sys.executable, "-c", MISBEHAVING]
+        federation.programs["dan"] = federation.programs["alice"] = [sys.executable, "-c", HELD]
+        for name, number in [("dan", 1), ("dan", 3), ("dan", 4), ("alice", 1), ("alice", 4)]:
+            federation.release(name, number)
         # From the bottom up, so that no deadline runs while processes are still starting.
         federation.start(*(name for name in NAMES if name != "server"))
         federation.until(
-            lambda: all("Joining" in federation.log(c) for c in ("alice", "bob", "carol", "dan"))
+            lambda: all("Connected" in federation.log(c) for c in ("alice", "bob", "carol", "dan"))
         )
 
         answers = federation.visit("north", "alice", "former")
@@ -155,18 +178,19 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
         federation.start("server")
         federation.until(lambda: federation.run.completed_rounds() >= 1)
         with cut_off("south"):
+            federation.release("dan", 2)
+            federation.release("alice", 2)
             answers = federation.visit("server", "-", "alice")
             federation.until(lambda: federation.run.completed_rounds() >= 2)
         # Or a fast machine would finish the run before the edge is back.
-        federation.processes["alice"].send_signal(signal.SIGSTOP)
         federation.until(lambda: "Round 3" in federation.log("south"))
-        federation.processes["alice"].send_signal(signal.SIGCONT)
+        federation.release("alice", 3)
         assert answers.pop("open ports") == [PORT]
         assert set(answers.values()) <= {401, 403, "refused"}, answers
         federation.finish()
 
         rows = pd.read_csv(federation.run.decisions_file).fillna({"reason": ""})
-        ids = {name: federation.bundle(name).open()[0].number for name in ("alice", "bob", "south")}
+        ids = {name: federation.bundle(name).open().number for name in ("alice", "bob", "south")}
         reasons = rows[rows.client == ids["bob"]].reason.tolist()
         assert "non-finite" in reasons[0]
         assert "wrong shape" in reasons[1]
@@ -178,6 +202,24 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
         [history] = federation.bundle("south").history.glob("*/4.safetensors")
         Memory(remembered := EdgeStrategy(context()), history.read_bytes())
         assert [len(scores) >= 3 for scores in remembered.accuracies.values()] == [True, True]
+
+
+def test_no_round_is_lost_to_100_ms_of_delay_and_1_percent_of_loss(tmp_path):
+    far = {name: f"10.78.0.{n}" for n, name in enumerate(NAMES, 1)}
+    with (
+        bad_network(
+            {namespace(name): far[name] for name in NAMES}, delay=0.1, loss=0.01
+        ) as packets,
+        Hosts(tmp_path, {"rounds": 3}, far.get) as federation,
+    ):
+        for host in (federation.plan["server"], *federation.plan["edges"].values()):
+            host["listen"] = host["address"]
+        federation.issue()
+        federation.start(*NAMES)
+        federation.finish()
+        federation.assert_equals_its_simulation()
+        assert packets["lost"] > 10
+        assert min(record["seconds"] for record in federation.run.rounds()) > 0.8  # it was in use
 
 
 def test_a_flat_federation_on_its_own_files_with_a_stop_on_sigterm(tmp_path):
@@ -200,10 +242,8 @@ def test_a_flat_federation_on_its_own_files_with_a_stop_on_sigterm(tmp_path):
             write_pictures(federation.bundle(name).path / folder)
         federation.start("server", "alice")
         federation.until(lambda: "Waiting for bob (not connected)" in federation.log("server"))
-        children = family(federation.processes["server"])
         federation.processes["server"].terminate()
         assert federation.processes["server"].wait(30) == 0
-        assert_all_end(children)
         federation.start("server", "bob")
         federation.finish()
         assert federation.run.summary()["accuracy"] == 1

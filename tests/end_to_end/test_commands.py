@@ -16,6 +16,7 @@ import pytest
 
 from fl_app.launch import flower
 from fl_app.runs.folder import RunFolder
+from tests import bare_flower
 from tests.manual import write_examples
 from tests.processes import HEDGEROW, assert_all_end, family, hedgerow, sets, started, wait_for
 from tests.support import ROOT, SMALL, new_run, run_here, run_until, write_pictures
@@ -187,13 +188,13 @@ def test_flowers_own_cli_runs_the_quick_start_a_client_app_and_a_plain_app(home)
         ROOT, home / "hedgerow", ignore=shutil.ignore_patterns(".*", "*.safetensors", "__pycache__")
     )
     _validate_files(_collect_file_paths(app))  # Flower Hub's rules, checked locally
-    env, port = flower.environment(home), flower.free_port()
-    flower.write_connection(home, port, insecure=True)
+    env, port = flower.environment(home), bare_flower.free_port()
+    bare_flower.write_connection(home, port, insecure=True)
     subprocess.run(["flwr", "build"], cwd=app, env=env, check=True)
     with flower.guarded(
         ["flower-superlink", "--insecure", "--simulation", f"--port={port}"], home, env
     ) as link:
-        flower.wait_for_port(port, link, home)
+        bare_flower.wait_for_port(port, link, home)
         run = [
             "flwr",
             "run",

@@ -82,6 +82,10 @@ def test_a_killed_run_resumes_to_the_weights_that_its_release_reaches(old):
     assert_close(weights_of(folder), weights_of(twin), 1e-3)
     for key in ("status", "rounds", "accuracy_last5", "honest_kept"):
         assert folder.summary()[key] == twin.summary()[key]
+    hedgerow("resume", folder.path, "--rounds", 41)
+    hedgerow("export", folder.path, "--best", "--out", old.home / "model.pt2")
+    assert {len(row) for row in folder.decisions()} == {10}
+    assert len(folder.clients_file.read_text().splitlines()) == 9
 
 
 def test_a_sweep_gives_its_table_and_is_swept_again_with_nothing_lost(old):
@@ -113,10 +117,24 @@ def test_every_example_in_its_manual_still_runs(old):
         assert folder.rounds()[0]["usable_replies"] == 8
 
 
-def test_bundles_start_and_give_the_simulations_weights(old):
-    with Rehearsal(old.home, {"rounds": 2}) as federation:
+def test_bundles_start_and_resume_their_run_to_the_simulations_weights(old):
+    (old.home / "own.py").write_text("from hedgerow import FedAvg\n")
+    with Rehearsal(
+        old.home, {"rounds": 3, "edge": "accuracy-filter", "server": "own.py:FedAvg"}
+    ) as federation:
         (old.home / "federation.yaml").write_text(yaml.safe_dump(federation.plan, sort_keys=False))
         old.run("deploy", "init", "federation.yaml", "--out", "bundles")
+        first = [old.start("deploy", "start", federation.bundle(name).path) for name in NAMES]
+        try:
+            wait_for(federation.run.completed_rounds)
+        finally:
+            children = [child for process in first for child in family(process)]
+            for process in first:
+                process.kill()
+                process.communicate()
+        assert_all_end(children)
+        assert federation.run.completed_rounds() < 3
         federation.start(*NAMES)
         federation.finish()
         federation.assert_equals_its_simulation()
+        assert "alice" in federation.run.clients_file.read_text()

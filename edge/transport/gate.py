@@ -1,0 +1,258 @@
+"""The one door to a SuperLink. It ends TLS, and passes only the Fleet calls of known keys.
+
+It also holds each pull until there is a message, so that nobody has to poll.
+"""
+
+import asyncio
+import base64
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from flwr.app import Message
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from edge.transport import protocol
+from edge.transport.objects import Tree
+from edge.transport.superlink import SuperLink
+from strategies import flower_private as private
+
+log = logging.getLogger("hedgerow")
+
+_CALLS = {f"{protocol.FLEET}{call}".encode(): call for call in protocol.CALLS}
+_LARGEST_REQUEST = 8 << 20
+_SILENT_SECONDS = 5 * protocol.HEARTBEAT_SECONDS
+_COMPLAINT_SECONDS = 60
+
+
+@dataclass
+class Errand:
+    """A message for one node, and its reply as far as that has come."""
+
+    message: Message
+    reply: Tree = None
+    owed: set[str] = field(default_factory=set)
+    uploaded: int = 0
+    is_done: bool = False
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    id: int
+    """Flower's."""
+    errand: Errand | None = None
+    heard: float | None = None
+    """When it last called. None until it has activated, and once it has left."""
+    is_working: bool = False
+    """It has taken a message, and not asked for another."""
+    news: str = ""
+    """An edge's word on its own clients."""
+    mail: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_connected(self) -> bool:
+        return self.heard is not None and time.monotonic() - self.heard < _SILENT_SECONDS
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        self.response = PlainTextResponse(reason, status, {protocol.CLOCK: repr(time.time())})
+
+
+class Gate:
+    def __init__(self, cap: int) -> None:
+        """`cap` is the bytes allowed for a reply."""
+        self.superlink, self.cap = SuperLink(), cap
+        self.changed = threading.Condition()
+        """Guards the errands, and tells of each that is done."""
+        self._nodes: dict[bytes, Node] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._complained = -float("inf")
+
+    def admit(self, names: Mapping[bytes, str]) -> dict[bytes, Node]:
+        """From now on these public keys pass, and no others."""
+        self._nodes = {
+            key: self._nodes.get(key) or Node(name, self.superlink.register(key))
+            for key, name in names.items()
+        }
+        return self._nodes
+
+    def assign(self, node: Node, message: Message | None) -> None:
+        """In place of any errand that the node had."""
+        with self.changed:
+            if errand := node.errand:
+                self._forget_reply(errand)
+                self.superlink.withdraw(errand.message)
+            node.errand = Errand(message) if message else None
+        if message and self._loop:
+            self._loop.call_soon_threadsafe(node.mail.set)
+
+    @contextmanager
+    def opened(self, listener: socket.socket, certificate: Path, key: Path) -> Iterator[None]:
+        config = uvicorn.Config(
+            self,
+            ssl_certfile=certificate,
+            ssl_keyfile=key,
+            interface="asgi3",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_level="critical",
+            proxy_headers=False,
+            timeout_keep_alive=60,
+            h11_max_incomplete_event_size=1 << 16,
+        )
+        server = uvicorn.Server(config)
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            self.admit({})
+            thread.join(1)  # for the answer to the last reply to get out
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._loop = asyncio.get_running_loop()
+        try:
+            response = await self._answer(Request(scope, receive))
+        except ClientDisconnect:
+            return
+        except RefusalError as refusal:
+            response = refusal.response
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
+        call = _CALLS.get(request.scope["raw_path"])
+        if call is None or request.method != "POST":
+            raise RefusalError(403, "only the messages of Flower's Fleet API pass here")
+        node = self._caller(request)
+        if call != "activate-node" and node.heard is None:
+            raise RefusalError(protocol.RESTARTED, "this server has restarted")
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > _LARGEST_REQUEST:
+                raise RefusalError(413, f"a request may have {_LARGEST_REQUEST} bytes")
+        if call == "activate-node":
+            self.superlink.release(node.id)
+            log.info("%s has connected", node.name)
+            node.is_working = False
+        node.heard = None if call == "deactivate-node" else time.monotonic()
+        note: Callable[[bytes], None] | None = None
+        if call == "send-node-heartbeat":
+            node.news = request.headers.get(protocol.NEWS, "")
+        elif call == "pull-messages":
+            await self._await_errand(node)
+            self._caller(request)  # which may have been revoked meanwhile
+        elif call.startswith("push"):
+            note = self._expect(node, call, bytes(body))
+        response = await self._pass_on(request, bytes(body))
+        if note and response.status_code == 200:
+            with self.changed:
+                note(bytes(response.body))
+        return response
+
+    def _caller(self, request: Request) -> Node:
+        """Flower checks the signature too, but only after this gate has acted on the call."""
+        try:
+            key, signature, stamp = (request.headers[name] for name in private.AUTH_HEADERS)
+            node = self._nodes.get(public := base64.b64decode(key))
+            is_signed = node and private.is_signed(public, stamp, base64.b64decode(signature))
+            ahead = datetime.fromisoformat(stamp).timestamp() - time.time()
+        except (KeyError, ValueError, OverflowError):
+            node = None
+        if not (node and is_signed):
+            if time.monotonic() > self._complained + _COMPLAINT_SECONDS and self._nodes:
+                self._complained = time.monotonic()
+                caller = request.client.host if request.client else "somewhere"
+                log.info("Refused a call from %s, whose key is unknown or revoked", caller)
+            raise RefusalError(401, "this key is unknown there, or revoked")
+        if not -protocol.MOST_BEHIND < ahead < protocol.MOST_AHEAD:
+            side = "ahead of" if ahead > 0 else "behind"
+            raise RefusalError(401, f"{protocol.SKEWED} {abs(ahead):,.0f} s {side} its server's")
+        return node
+
+    async def _await_errand(self, node: Node) -> None:
+        """A node that pulls holds no message, so it has lost any that it was given."""
+        node.is_working = False
+        node.mail.clear()
+        if not node.errand or node.errand.is_done:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(node.mail.wait(), protocol.HOLD_SECONDS)
+        with self.changed:
+            if (errand := node.errand) and not errand.is_done:
+                self._forget_reply(errand)
+                self.superlink.offer(errand.message)
+                node.is_working = True
+
+    def _expect(self, node: Node, call: str, body: bytes) -> Callable[[bytes], None]:
+        """Refuse a push that nobody waits for, or return what notes that it has gone through."""
+        late = RefusalError(protocol.TOO_LATE, "its server had gone on without this reply")
+        if not (errand := node.errand) or errand.is_done:
+            raise late
+        is_head = call == "push-messages"
+        try:
+            pushed: Any = (
+                private.fleet.PushMessagesRequest if is_head else private.wire.PushObjectRequest
+            ).FromString(body)
+            if is_head:
+                [message], [tree] = pushed.messages_list, pushed.message_object_trees
+        except (private.DecodeError, ValueError) as error:
+            raise RefusalError(400, "this is not one reply") from error
+        if is_head and message.metadata.reply_to_message_id != errand.message.metadata.message_id:
+            raise late
+        with self.changed:
+            if is_head:  # it may have been sent before
+                self._forget_reply(errand)
+                self.superlink.offer(errand.message)
+                errand.message.metadata.delivered_at = "before"
+            elif pushed.object_id in errand.owed:
+                errand.uploaded += len(pushed.object_content)
+            if errand.uploaded > self.cap + protocol.WRAPPING:
+                errand.is_done = True
+                self.changed.notify_all()
+                raise RefusalError(413, protocol.over_cap(self.cap))
+
+        def note(answer: bytes) -> None:
+            if is_head:
+                errand.reply = tree
+                errand.owed = set(
+                    private.fleet.PushMessagesResponse.FromString(answer).objects_to_push
+                )
+            elif self.superlink.holds(pushed.object_id):
+                errand.owed.discard(pushed.object_id)
+            if node.errand is not errand:
+                self._forget_reply(errand)
+            errand.is_done = errand.reply is not None and not errand.owed
+            self.changed.notify_all()
+
+        return note
+
+    def _forget_reply(self, errand: Errand) -> None:
+        if errand.reply is not None:
+            self.superlink.discard(errand.reply.object_id)
+        errand.reply, errand.owed, errand.uploaded = None, set(), 0
+
+    async def _pass_on(self, request: Request, body: bytes) -> Response:
+        unread, answer = [{"type": "http.request", "body": body}], list[Any]()
+
+        async def receive() -> Any:
+            return unread.pop() if unread else await asyncio.Future()
+
+        async def send(message: Any) -> None:
+            answer.append(message)
+
+        await self.superlink.fleet_api(request.scope, receive, send)
+        content = b"".join(part.get("body", b"") for part in answer)
+        return Response(content, answer[0]["status"], media_type=protocol.MEDIA_TYPE)

@@ -1,0 +1,21 @@
+"""What a gate and the nodes below it agree on, beyond Flower's Fleet API itself."""
+
+FLEET, MEDIA_TYPE = "/v1/fleet/", "application/protobuf"
+CALLS = (
+    *("activate-node", "deactivate-node", "send-node-heartbeat"),
+    *("pull-messages", "pull-object", "push-messages", "push-object"),
+)
+"""Not `get-run` or `get-fab`, by which a SuperNode fetches the app that it is told to run."""
+
+HEARTBEAT_SECONDS, HOLD_SECONDS = 3, 10
+MOST_AHEAD, MOST_BEHIND = 4, 280
+"""Seconds, just inside what Flower allows the time in a signature."""
+SKEWED = "this machine's clock is"
+CLOCK, NEWS = "hedgerow-clock", "hedgerow-news"
+RESTARTED, TOO_LATE = 409, 410
+WRAPPING = 4096
+"""Bytes that Flower's objects add to a reply."""
+
+
+def over_cap(cap: int) -> str:
+    return f"its reply is larger than the cap of {cap / 1e6:g} MB"

@@ -1,0 +1,94 @@
+"""A deployed client: the simulation's own, with its data, its history and what it gets back."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from clients.data.examples import Examples
+from edge.messages import Envelope, Reply, RoundRequest
+from edge.transport.codec import decode, encode
+from fl_app.deploy.history import History
+from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.results import keep_figures, keep_model
+from fl_app.deploy.setup import RunSetup
+from fl_app.deploy.site import Site, site_runtime
+from fl_app.experiment.builders import build_client
+from fl_app.runs.clients_table import client_row
+from fl_app.runs.files import csv_text, write_atomically
+from fl_app.tiers.client import Answer, LocalClient, States, answer_as_clients
+
+log = logging.getLogger("hedgerow")
+
+
+class Client(Site):
+    _answer: Answer
+
+    @property
+    def number(self) -> int:
+        return self.participant.number or 0
+
+    def prepare(self, data: LocalData, setup: RunSetup) -> None:
+        share, test, names = data.of_client(setup.classes, setup.spec)
+        if data.config.outliers and data.config.outliers.screen:
+            share = self._screened(share, names, data, setup)
+        self.runtime = runtime = site_runtime(data, setup, share[:0])
+        own = {self.number: LocalClient(runtime, share, data.node_config, local_test=test)}
+        self._answer = partial(answer_as_clients, runtime, own)
+        if not runtime.app:
+            build_client(data.config)
+            log.info(
+                "It trains on %s examples, and holds out %s",
+                f"{len(share):,}",
+                f"{len(test or ()):,}",
+            )
+        if self.number in setup.attackers and data.config.attack:
+            from fl_app.simulation.adversary import Adversary
+
+            log.info(
+                "This is a drill, in which this client ATTACKS with %s", data.config.attack.name
+            )
+            self._answer = Adversary(runtime, own, frozenset([self.number])).answer
+
+    def drops(self) -> dict[int, str]:
+        return {n: why for n, why in self.notices.get(self.number, {}).items() if why is not None}
+
+    def work(self, task: Envelope, request: RoundRequest) -> Envelope:
+        request = replace(request, nodes=[self.number])
+        act = {"join": lambda *_: Reply(), "final": self._conclude}.get(request.kind, self._train)
+        return Envelope(replies={0: act(task, request)})
+
+    def _train(self, task: Envelope, request: RoundRequest) -> Reply:
+        # Evaluation follows training in each step, and may change a ClientApp's state too.
+        history = History(
+            self.bundle.history, task.run, 2 * self.runtime.config.topology.edge_rounds
+        )
+        entry = 2 * request.step + (request.kind == "evaluate")
+        states = decode(States, saved) if (saved := history.before(entry)) else {}
+        reply = self._answer([request], states)[self.number]
+        if saved or any(states.values()):
+            history.save(entry, encode(states))
+        if reply.error:
+            log.info("It failed: %s", reply.error)
+        return reply
+
+    def _conclude(self, task: Envelope, request: RoundRequest) -> Reply:
+        folder, notes = keep_model(self.bundle, self.runtime, task.run, request)
+        states: States = {}
+        reply = self._answer([request], states)[self.number]
+        if personal := states.get(f"personal-{self.number}"):
+            folder.keep_personal(self.number, personal, notes)
+        fates = self.notices.get(self.number, {})
+        facts = {"name": self.participant.name, "edge": None} | reply.metrics
+        keep_figures(folder, client_row(self.number, facts, fates), self.status.dropped)
+        return reply
+
+    def _screened(
+        self, share: Examples, names: list[str], data: LocalData, setup: RunSetup
+    ) -> Examples:
+        from clients.data.screen import Screen
+
+        flags = Screen(data.validation(setup.classes, setup.spec)["scoring"]).misfits(share)
+        listed = [[names[row] if row < len(names) else row] for row in flags.nonzero()[0].tolist()]
+        write_atomically(self.bundle.path / "set_aside.csv", csv_text([["image"], *listed]))
+        log.info("Set aside %s of %s examples, listed in set_aside.csv", len(listed), len(share))
+        return share[~flags]

@@ -1,0 +1,115 @@
+"""A deployed edge: a node of the global server's SuperLink, and the host of its clients' own."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from clients.data.names import tidy
+from edge.messages import EdgeReport, Envelope, Notices, Reply, RoundRequest
+from edge.transport.remote_nodes import NotReadyError
+from fl_app.deploy.history import History
+from fl_app.deploy.hosting import STOP_SECONDS, Host, patience, recent
+from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.results import keep_model
+from fl_app.deploy.roll import member_status, own_standing
+from fl_app.deploy.setup import RunSetup
+from fl_app.deploy.site import CANNOT, Site, site_runtime
+from fl_app.deploy.status import MemberStatus, Status
+from fl_app.experiment.topology import Layout
+from fl_app.runs.clients_table import EDGE_DROPPED
+from fl_app.tiers.edge_server import answer_as_edge
+from fl_app.tiers.tier import Tier
+from strategies import registry
+
+log = logging.getLogger("hedgerow")
+
+
+class Edge(Site):
+    def __init__(self, host: Host, status: Status, stays: bool) -> None:
+        super().__init__(host.bundle, host.participant, status, stays)
+        self.host, self._refusals = host, dict[int, str]()
+
+    def prepare(self, data: LocalData, setup: RunSetup) -> None:
+        runtime = site_runtime(data, setup, data.validation(setup.classes, setup.spec)["scoring"])
+        for stage in data.config.edge.stages if data.config.edge else ():
+            registry.strategy_class(stage.name)
+        self._tier = Tier(
+            runtime, Layout(clients=0, edges=[]), self.participant.number, 1, data.secret
+        )
+
+    def drops(self) -> dict[int, str]:
+        reasons = (pair for fates in self.notices.values() for pair in fates.items())
+        return {
+            n: why.removeprefix(EDGE_DROPPED).strip(" ()")
+            for n, why in reasons
+            if why and why.startswith(EDGE_DROPPED)
+        }
+
+    def leave(self, task: Envelope) -> None:
+        self.host.dismiss(replace(task, requests=[]), STOP_SECONDS)
+        super().leave(task)
+
+    def work(self, task: Envelope, request: RoundRequest) -> Envelope:
+        remote, names, runtime = self.host.remote, self.host.names, self._tier.runtime
+
+        def send(requests: Sequence[RoundRequest]) -> dict[int, Reply]:
+            replies = remote.ask(
+                requests,
+                replace(task, requests=[]),
+                insist=False,
+                notices=lambda client: self._told(client, request),
+                deadlines=patience(runtime.config, request),
+            )
+            self._note_refusals(replies, names)
+            return replies
+
+        try:
+            if request.kind == "join":
+                reply = self._have_clients_join(
+                    send([replace(request, nodes=sorted(names))]), names
+                )
+            else:
+                if request.kind == "final":
+                    keep_model(self.bundle, runtime, task.run, request)
+                history = History(self.bundle.history, task.run)
+                tier = replace(self._tier, quorum=remote.quorum)
+                reply, state = answer_as_edge(
+                    tier, request, sorted(names), send, history.before(request.round)
+                )
+                if request.kind == "train":
+                    history.save(request.round, state)
+        except NotReadyError as error:
+            return Envelope(error=str(error))
+        report = replace(reply.report or EdgeReport(), members=names)
+        return Envelope(replies={0: replace(reply, report=report)})
+
+    def members(self) -> list[MemberStatus]:
+        return [
+            member_status(
+                m.node.name,
+                "client",
+                self.notices.get(n, {}),
+                self._refusals.get(n, ""),
+                **own_standing(m),
+            )
+            for n, m in self.host.remote.members.items()
+        ]
+
+    def _told(self, client: int, request: RoundRequest) -> Notices:
+        return {client: recent(self.notices[client], request)} if client in self.notices else {}
+
+    def _note_refusals(self, replies: dict[int, Reply], names: dict[int, str]) -> None:
+        for client, reply in replies.items():
+            why = tidy(reply.error or "")[:400]
+            if not why.startswith(CANNOT):
+                self._refusals.pop(client, None)
+            elif why != self._refusals.get(client):
+                self._refusals[client] = why
+                log.info("%s %s", names[client], why)
+
+    def _have_clients_join(self, replies: dict[int, Reply], names: dict[int, str]) -> Reply:
+        refusals = {client: why for client, why in self._refusals.items() if client in replies}
+        error = None
+        if len(names) - len(refusals) < self.host.remote.quorum:
+            error = f"{CANNOT}too few of its clients can"
+        return Reply(error=error, report=EdgeReport(refusals=refusals))

@@ -1,0 +1,137 @@
+"""The edges or clients below a deployed global server, and all that it knows of them."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from clients.data.names import listed, tidy
+from edge.messages import Envelope, Notices, Reply, RoundRequest
+from fl_app.config.schema import Config
+from fl_app.deploy.hosting import Host, patience, recent
+from fl_app.deploy.roll import News, member_status, own_standing
+from fl_app.deploy.site import CANNOT
+from fl_app.deploy.status import MemberStatus, Status
+from fl_app.errors import RunError
+from fl_app.experiment.topology import Layout
+
+log = logging.getLogger("hedgerow")
+
+_MOST_UNKNOWN = 1000
+"""Ids beyond those in the server's own bundle that its edges may report."""
+
+
+class Members:
+    are_simulated = False
+
+    def __init__(self, host: Host, status: Status) -> None:
+        self.host, self.status, self.devices = host, status, set[str]()
+        self.heading, self.config, self.attackers = Envelope(), Config(), frozenset[int]()
+        self.fates: Notices = defaultdict(dict)
+        self.edge_fates: Notices = defaultdict(dict)
+        self.refusals: dict[str, str] = {}
+        self._reported: dict[int, dict[int, str]] = {}
+
+    @property
+    def layout(self) -> Layout:
+        """As its own bundle has it. This alone caps what an edge can count for."""
+        layout, names = self.host.participant.layout, self.host.names
+        assert layout
+        if layout.edges:
+            known = dict(enumerate(layout.edge_names)) | names
+            facts = {"edge_names": [known.get(n, f"edge {n}") for n in range(len(layout.edges))]}
+            return layout.model_copy(update=facts | {"attackers": self.attackers})
+        return layout.model_copy(
+            update={"names": layout.names | names, "attackers": self.attackers}
+        )
+
+    @property
+    def reported_layout(self) -> Layout:
+        """With each edge's own word on who its clients are, if they are not another's."""
+        layout = self.layout
+        edges, names = list(layout.edges), dict(layout.names)
+        for edge, members in dict(self._reported).items():
+            taken = {n for other, own in enumerate(edges) if other != edge for n in own}
+            edges[edge] = sorted(
+                n for n in members.keys() - taken if n < layout.clients + _MOST_UNKNOWN
+            )
+            names = {n: tidy(members[n])[:63] for n in edges[edge]} | names
+        clients = max(layout.clients, 1 + max(names, default=0))
+        return layout.model_copy(update={"clients": clients, "edges": edges, "names": names})
+
+    @property
+    def ids(self) -> list[int]:
+        return sorted(self.host.remote.members)
+
+    def send(self, requests: Sequence[RoundRequest], states: dict[str, bytes]) -> dict[int, Reply]:
+        kind, layout, topology = requests[0].kind, self.reported_layout, self.config.topology
+        self.status.state = {
+            "join": "waiting for its sites",
+            "final": "evaluating at the clients",
+        }.get(kind, "training")
+        self.status.round = requests[0].round
+        deadlines = math.ceil(
+            topology.edge_rounds / (self.host.hosting.edge_rounds or topology.edge_rounds)
+        )
+
+        def notices(member: int) -> Notices:
+            clients = layout.edges[member] if layout.edges else [member]
+            return {n: recent(self.fates[n], requests[0]) for n in clients if self.fates[n]}
+
+        replies = self.host.remote.ask(
+            requests,
+            self.heading,
+            insist=True,
+            notices=notices,
+            deadlines=deadlines * patience(self.config, requests[0]),
+        )
+        self._reported |= {
+            n: r.report.members for n, r in replies.items() if r.report and layout.edges
+        }
+        return replies
+
+    def join(self, number: int) -> None:
+        """Have every site check the run, and fail at once if too few can take part."""
+        self.refusals = {}
+        replies = self.send([RoundRequest(kind="join", round=number, nodes=self.ids)], {})
+        layout, names = self.reported_layout, self.host.names
+        for member, reply in replies.items():
+            below = reply.report.refusals if reply.report and layout.edges else {}
+            reasons = {
+                layout.names[n]: why for n, why in below.items() if n in layout.edges[member]
+            }
+            reasons |= {names[member]: reply.error} if reply.error and member in names else {}
+            self.refusals |= {name: tidy(why)[:400] for name, why in reasons.items()}
+        for name, why in self.refusals.items():
+            log.info("%s %s", name, why)
+        refusing = [
+            name for name in names.values() if self.refusals.get(name, "").startswith(CANNOT)
+        ]
+        if len(names) - len(refusing) < self.host.remote.quorum:
+            reasons_given = listed((f"{name} {why}" for name, why in self.refusals.items()), 3)
+            raise RunError(f"too few sites can take part: {reasons_given}")
+
+    def statuses(self) -> list[MemberStatus]:
+        layout, found = self.reported_layout, []
+        for number, member in self.host.remote.members.items():
+            name, role = member.node.name, "edge" if layout.edges else "client"
+            fates = dict((self.edge_fates if layout.edges else self.fates).get(number, {}))
+            refusal = self.refusals.get(name, "") if not fates or None not in fates.values() else ""
+            found.append(
+                member_status(name, role, fates, member.excuse or refusal, **own_standing(member))
+            )
+            news = News.from_edge(member)
+            for client in layout.edges[number] if layout.edges else ():
+                own, fates = layout.name(None, client), dict(self.fates.get(client, {}))
+                refusal = self.refusals.get(own, "") * (None not in fates.values())
+                found.append(
+                    member_status(
+                        own,
+                        "client",
+                        fates,
+                        refusal,
+                        edge=name,
+                        **(news.on(client) if news else {}),
+                    )
+                )
+        return found

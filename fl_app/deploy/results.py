@@ -1,0 +1,52 @@
+"""What a site gets back from a run: a folder that `predict` and `export` read."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from edge.messages import RoundRequest
+from fl_app.config.schema import Config
+from fl_app.deploy.bundle import Bundle
+from fl_app.experiment.runtime import Runtime
+from fl_app.runs.clients_table import ACCURACIES
+from fl_app.runs.files import csv_text, write_atomically
+from fl_app.runs.folder import RunFolder, write_tensors
+from fl_app.runs.recorder import model_notes, with_base
+
+log = logging.getLogger("hedgerow")
+
+
+def keep_model(
+    bundle: Bundle, runtime: Runtime, run: str, request: RoundRequest
+) -> tuple[RunFolder, dict[str, Any]]:
+    """Returns the folder, and the notes of the trained arrays."""
+    folder = RunFolder(bundle.result)
+    if folder.path.exists() and not (folder.id_file.exists() and folder.id_file.read_text() == run):
+        log.info("The earlier result is now in %s", bundle.set_aside(folder.path))
+    folder.path.mkdir(exist_ok=True)
+    write_atomically(folder.id_file, run)
+    # Only what this site has checked and built, so that no later command runs anything else.
+    config = runtime.config
+    data = config.data.model_dump(
+        exclude={"partition", "name"} | set(config.data.model_extra or ())
+    )
+    checked = config.model_dump(include={"seed", "rounds", "training", "calibrate"})
+    model = config.model if runtime.classes else None
+    folder.write_config(Config.model_validate(checked | {"data": data, "model": model}))
+    notes = model_notes(runtime.network, request.round, request.settings["bias"])
+    write_tensors(folder.model_file, *with_base(runtime.network, request.model, notes))
+    folder.write_summary({"status": "completed", "rounds": request.round})
+    log.info("The final model is in %s", folder.path)
+    return folder, notes
+
+
+def keep_figures(folder: RunFolder, row: Mapping[str, Any], dropped: Mapping[int, str]) -> None:
+    write_atomically(folder.clients_file, csv_text([list(row), list(row.values())]))
+    write_atomically(folder.path / "dropped.csv", csv_text([("round", "reason"), *dropped.items()]))
+    if None not in (figures := [row[key] for key in ACCURACIES]):
+        published, personal, alone = figures
+        log.info(
+            "On its local test, the final model scores %s, its personal model %s, "
+            "and one trained here alone %s",
+            *(f"{figure:.1%}" for figure in (published, personal, alone)),
+        )

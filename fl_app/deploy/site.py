@@ -1,0 +1,145 @@
+"""An edge or a client of a deployment: checks each run from above, and then serves it."""
+
+import logging
+import re
+from abc import ABC, abstractmethod
+
+from flwr.app import RecordDict
+
+from clients.data.examples import Examples
+from clients.data.names import tidy
+from edge.messages import Envelope, Notices, Reply, RoundRequest
+from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
+from fl_app.deploy.bundle import Bundle, Participant
+from fl_app.deploy.history import History
+from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.setup import RunSetup, checked_config, held_at
+from fl_app.deploy.status import Status
+from fl_app.errors import InputError, explanation
+from fl_app.experiment.network import Base
+from fl_app.experiment.runtime import Runtime, use_threads
+from fl_app.experiment.sources import forget_data
+from fl_app.launch.resources import thread_count
+from strategies.plugins import PluginError, only
+
+log = logging.getLogger("hedgerow")
+
+CANNOT = "cannot take part: "
+
+
+class Site(ABC):
+    def __init__(
+        self, bundle: Bundle, participant: Participant, status: Status, stays: bool
+    ) -> None:
+        self.bundle, self.participant, self.status, self.stays = bundle, participant, status, stays
+        self.refusal: InputError | None = None
+        self.notices: Notices = {}
+        self._heading: tuple[str, bytes] | None = None
+        self._held: dict[str, str] = {}
+
+    @abstractmethod
+    def prepare(self, data: LocalData, setup: RunSetup) -> None:
+        """Read and build all that the run needs, or raise why not."""
+
+    @abstractmethod
+    def work(self, task: Envelope, request: RoundRequest) -> Envelope: ...
+
+    @abstractmethod
+    def drops(self) -> dict[int, str]:
+        """The rounds in which this site was dropped, and why, going by its notices."""
+
+    def leave(self, task: Envelope) -> None:
+        log.info("The run is done. Waiting for the next" if self.stays else "The run is done")
+        self.status.state, self._heading = "waiting for a run" if self.stays else "done", None
+
+    def __call__(self, content: RecordDict) -> tuple[RecordDict, bool]:
+        """The answer, and whether it is the last."""
+        try:
+            task, notices = decode(Envelope, unwrapped(content)), notices_in(content)
+            [request] = task.requests
+        except Exception as error:
+            reason = f"its server sent a message that is not Hedgerow's ({type(error).__name__})"
+            log.info("Ignored: %s", reason)
+            return wrapped(encode(_reply(Reply(error=reason)))), False
+        is_last = not self.stays and request.kind == "stop"
+        return wrapped(encode(self.answer(task, notices))), is_last or bool(
+            self.refusal and not self.stays
+        )
+
+    def answer(self, task: Envelope, notices: Notices) -> Envelope:
+        [request] = task.requests
+        if request.kind == "stop":
+            self.leave(task)
+            return _reply(Reply())
+        if (task.run, task.setup) != self._heading or (self.refusal and request.kind == "join"):
+            self._join(task)
+        if self.refusal:
+            return _reply(Reply(error=CANNOT + self._without_private(str(self.refusal), task)))
+        self.status.state, self.status.round = (
+            "testing" if request.kind == "final" else "in a run",
+            request.round,
+        )
+        self._hear(notices)
+        if request.kind == "train":
+            log.info("Round %s", request.round)
+        with only(self._held.values()):
+            return self.work(task, request)
+
+    def _hear(self, notices: Notices) -> None:
+        for client, fates in notices.items():
+            self.notices[client] = self.notices.get(client, {}) | fates
+        dropped = {number: tidy(reason) for number, reason in sorted(self.drops().items())}
+        for number in sorted(dropped.keys() - self.status.dropped.keys()):
+            log.info("Dropped in round %s: %s", number, dropped[number])
+        self.status.dropped = dropped
+
+    def _join(self, task: Envelope) -> None:
+        if not self._heading or task.run != self._heading[0]:
+            self.notices, self.status.dropped = {}, {}
+        self._heading, self.refusal = (task.run, task.setup), None
+        forget_data()
+        try:
+            History(self.bundle.history, task.run)
+            setup = RunSetup.model_validate_json(task.setup)
+            self._held = held_at(self.bundle, self.participant)
+            with only(self._held.values()):
+                data = LocalData(self.bundle, self.participant, checked_config(setup, self._held))
+                data.refuse_to_mix(setup.is_rehearsal)
+                use_threads(thread_count(data.config))
+                self.prepare(data, setup)
+        except Exception as error:  # whatever the cause, both ends must hear of it
+            self.refusal = InputError(
+                str(error) if isinstance(error, PluginError) else explanation(error)
+            )
+            self.status.state = CANNOT + str(self.refusal)
+            log.info("It %s", self.status.state)
+            return
+        self.status.rounds = data.config.rounds
+        log.info("Joined a run of %s rounds", data.config.rounds)
+
+    def _without_private(self, reason: str, task: Envelope) -> str:
+        """File names and the values in cells stay here."""
+        for path in (*map(self.bundle.own, self.participant.paths.values()), self.bundle.path):
+            reason = re.sub(re.escape(str(path)) + r"(/.*?\.\w{2,7}\b|/\S*)?", "its file", reason)
+        known = task.setup.decode(errors="replace")
+        return re.sub(
+            r"""(?<!\w)(['"])(.*?)\1(?!\w)""",
+            lambda m: m[0] if f'"{m[2]}"' in known else "'…'",
+            reason,
+        )
+
+
+def site_runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime:
+    runtime = Runtime(data.config, setup, scoring, None if setup.base else Base())
+    if runtime.network.digest != setup.base:
+        raise InputError(
+            "the frozen weights on this machine are not the global server's. Check the model's "
+            "cache, its code and any model.weights"
+        )
+    if setup.classes and not runtime.trainer.parameters:
+        raise InputError("the model has no parameter to train")
+    return runtime
+
+
+def _reply(reply: Reply) -> Envelope:
+    return Envelope(replies={0: reply})
