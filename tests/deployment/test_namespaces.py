@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -204,6 +205,7 @@ def test_bad_replies_a_cut_off_edge_and_visitors(tmp_path):
         assert [len(scores) >= 3 for scores in remembered.accuracies.values()] == [True, True]
 
 
+@pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="this kernel has no TUN devices")
 def test_no_round_is_lost_to_100_ms_of_delay_and_1_percent_of_loss(tmp_path):
     far = {name: f"10.78.0.{n}" for n, name in enumerate(NAMES, 1)}
     with (
