@@ -139,7 +139,7 @@ def test_the_readmes_command_for_own_data_attacks_nobody_and_says_what_it_read(t
     page = (folder.path / "report.html").read_text()
     for fact in ("2: dark, light", "3 clients (north, south, west)", "notes.txt", "8x8 colour"):
         assert fact in before and fact in page and fact in folder.federation_file.read_text()
-    assert re.search(r"Attack: +none\nDevice: +cpu", before)
+    assert re.search(r"Attack: +none is simulated\nDevice: +cpu", before)
     assert folder.config.attack is None
     assert "Warning" not in after
 
