@@ -72,6 +72,7 @@ def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     """Each cell's position among the column's values. The last of those stands for missing."""
     codes, values = pd.factorize(column)
     texts = pd.Series([*map(str, values), ""], dtype="string").str.strip().str.lower()
+    texts = texts.str.removesuffix(" 00:00:00")  # a date is the same in text and once parsed
     texts = texts.str.replace("\N{MINUS SIGN}", "-").mask(texts.isin(MISSING), "")
     return codes, texts.replace({"true": "1", "false": "0"})
 

@@ -124,9 +124,7 @@ class _Recorder(Recorder):
 
 class _Announcer:
     def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None:
-        log.info(
-            "%s  %s", round_line(record, folder.config.rounds, dropped), record.get("note", "")
-        )
+        log.info("%s  %s", round_line(record, folder.config, dropped), record.get("note", ""))
 
     def show_local_tests(self) -> None:
         log.info(LOCAL_TESTS)

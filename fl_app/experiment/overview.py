@@ -152,6 +152,14 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
         yield f"{data.name} is the built-in set. For the folder of that name, write ./{data.name}."
     if source.test is None:
         yield f"The data has no test split, so {TEST_SHARE:.0%} of it is held out as one."
+    drawn = ["validation"] * bool(data.validation and not source.validation) + ["test"] * (
+        not source.test
+    )
+    if source.owners is not None and drawn:
+        yield (
+            f"The {' and '.join(drawn)} examples come from all clients, with any wrong labels that "
+            "those have. Splits that you have checked make the defence and the accuracy surer."
+        )
     if source.validation and data.validation != Data().validation:
         use = "replaces data.validation" if data.validation else "is unused: data.validation is 0"
         yield f"The data's own validation split {use}."

@@ -35,9 +35,17 @@ class Results:
     @property
     def rounds(self) -> pd.DataFrame:
         """Every run's rounds, with its condition, method and seed."""
+        return self._stacked("rounds")
+
+    @property
+    def clients(self) -> pd.DataFrame:
+        """Every run's clients, likewise."""
+        return self._stacked("clients")
+
+    def _stacked(self, table: str) -> pd.DataFrame:
         return pd.concat(
             [
-                run.rounds.assign(condition=cell.condition, method=cell.method, seed=seed)
+                getattr(run, table).assign(condition=cell.condition, method=cell.method, seed=seed)
                 for cell in self._study.cells
                 for seed, run in cell.runs.items()
             ],

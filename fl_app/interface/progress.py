@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, track
 
 from clients.data.names import listed
 from clients.progress import Display
+from fl_app.config.schema import Config
 from fl_app.runs.folder import RunFolder
 
 LOCAL_TESTS = "Each client now fine-tunes the model, trains one alone, and tests them"
@@ -72,7 +73,7 @@ class Watcher:
         with self._lock:
             self.left -= 1
             times = self._times = [*self._times[-50:], time.monotonic()]
-        line = round_line(record, folder.config.rounds, dropped)
+        line = round_line(record, folder.config, dropped)
         if len(times) > 1:  # the first round pays for the start, and says nothing of the pace
             line += f"  {_clock(self.left * (times[-1] - times[0]) / (len(times) - 1))} left"
         if self.runs > 1:
@@ -99,13 +100,13 @@ class Watcher:
                     self.say(f"  Warning: {warning}")
 
 
-def round_line(record: dict[str, Any], rounds: int, dropped: list[str]) -> str:
+def round_line(record: dict[str, Any], config: Config, dropped: list[str]) -> str:
     """`dropped` has those that have names."""
     return (
-        f"round {record['round']}/{rounds}  {_standing(record)}  "
-        f"dropped {record['dropped']} of {record['clients']} clients"
-        + f" ({listed(dropped, 3)})"
-        * bool(dropped)
+        f"round {record['round']}/{config.rounds}  {_standing(record)}  "
+        f"dropped {record['dropped']} of {record['clients']} "
+        + ("replies" if config.topology.edge_rounds > 1 else "clients")
+        + f" ({listed(dropped, 3)})" * bool(dropped)
     )
 
 

@@ -42,10 +42,13 @@ def export(
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), seeded(0):
             content = write(_traced(model), notes)
     except Exception as error:
-        cause = describe(error.__cause__ or error)
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
         raise InputError(
-            f"this model cannot be exported as {file.suffix} ({cause:.300}). "
-            "hedgerow.load_model still runs it"
+            f"this model cannot be exported as {file.suffix} ({describe(cause):.200}). "
+            + ".pt2 takes more kinds of model, and " * (write is _onnx)
+            + "hedgerow.load_model runs any"
         ) from error
     finally:
         logging.disable(before)

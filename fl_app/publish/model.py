@@ -80,12 +80,15 @@ def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:
         else []
     )
     files = {as_it_was(row["name"]): run.personal_file(int(row["client"])) for row in rows}
-    if not (names := [name for name, file in files.items() if file.exists()]):
+    if not any(file.exists() for file in files.values()):
         raise InputError(
             f"{run.path} holds no personal models. They need data.local_test, a completed run, "
             "and at most 1 GB for all clients together"
         )
+    names = list(files)
     found = (position_of(name, names) for name in (str(client), f"client {client}"))
     if (position := next((n for n in found if n is not None), None)) is None:
         raise InputError(f"no client is called {client!r}. There are: {listed(names, 20)}")
-    return files[names[position]]
+    if not (file := files[names[position]]).exists():
+        raise InputError(f"{client!r} has no personal model, which takes at least two examples")
+    return file

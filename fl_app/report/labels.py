@@ -67,6 +67,8 @@ def label(configs: Sequence[Config], is_real: bool = False) -> Labels:
             real = "no simulated attack" if "attack.name" in keys else "the data as it is"
             condition = ", ".join(filter(None, [real if is_real else "no attackers", condition]))
         names.append((condition, _words(method, flat) or (config.edge or config.server).label))
+    if len({config.topology.edges for config in configs} - {0}) == 1:  # flat or tiered says it all
+        unnamed = [key for key in unnamed if key != "topology.edges"]
     return Labels(names, unnamed)
 
 

@@ -1,6 +1,8 @@
 """What a run says about each client: who was excluded and why, and whom joining paid."""
 
 import re
+from itertools import starmap
+from typing import Any
 
 import pandas as pd
 
@@ -11,7 +13,7 @@ from fl_app.runs.clients_table import ACCURACIES
 _MOST_NAMED, _MOST_REASONS = 5, 3
 _LATELY = 3
 """A client dropped in this many last rounds is excluded, however well it began."""
-_LEVEL = 0.005
+_LEVEL, _FEW = 0.005, 20
 _TITLES = {"accuracy": "Published", "personal_accuracy": "Personal", "alone_accuracy": "Alone"}
 
 
@@ -35,7 +37,7 @@ def exclusions(run: Run) -> list[str]:
         return [
             f"C{_called(row['name'])[1:]} was excluded in {row['rounds_dropped']} of "
             f"{row['rounds_dropped'] + row['rounds_kept']} rounds. "
-            f"Reason: {row['reason'] or 'none given'}."
+            f"Reason: {row['reason'] or 'none given'}.{_doubt(run, row)}"
             for row in out.to_dict("records")
         ]
     kinds = out["reason"].str.partition(":")[0].value_counts()[:_MOST_REASONS]
@@ -59,14 +61,21 @@ def local_results(run: Run) -> list[str]:
         f"{worst['personal_accuracy']:.1%} once fine-tuned there and {worst['alone_accuracy']:.1%} "
         "for a model trained there alone."
     ]
-    gains = _gain(tested).set_axis(tested["name"]).sort_values(ascending=False, kind="stable")
+    gains = _gain(kept).sort_values(ascending=False, kind="stable")
+
+    def told(client: int, gain: float) -> str:
+        facts = run.manifest["clients"][client]
+        name, count = facts.get("name"), facts.get("local_test", _FEW)
+        few = f" on only {count} example{'s' * (count > 1)}" * (count < _FEW)
+        return f"{f'“{name}”' if name else f'client {client}'} by {100 * abs(gain):.1f}{few}"
+
     parts = []
     for verb, own in (("gained", gains[gains > _LEVEL]), ("lost", gains[gains < -_LEVEL][::-1])):
-        names = listed((f"{name} by {100 * abs(gain):.1f}" for name, gain in own.items()), 3)
+        names = listed(starmap(told, own.items()), 3)
         parts.append(f"{len(own):,} {verb} ({names})" if len(own) else f"none {verb}")
     return [
         *found,
-        f"Of {len(tested):,} clients, {' and '.join(parts)}, in points of their personal model "
+        f"Of {len(kept):,} clients, {' and '.join(parts)}, in points of their personal model "
         "over training alone.",
     ]
 
@@ -93,6 +102,15 @@ def site_rows(run: Run) -> list[list[str]]:
     table = pd.DataFrame(columns).loc[clients.index].fillna("")
     table = table.loc[:, (table != "").any()]
     return [list(table), *table.to_numpy().tolist()]
+
+
+def _doubt(run: Run, row: dict[Any, Any]) -> str:
+    if not row["reason"].startswith(("mislabelled", "different")):
+        return ""
+    if any("no better than" in warning for warning in run.summary["warnings"]):
+        return " That is weak evidence, since the model has learned little."
+    is_small = pd.notna(row["examples"]) and row["examples"] < _FEW
+    return f" That is weak evidence, with under {_FEW} examples." * bool(is_small)
 
 
 def _called(name: str) -> str:

@@ -84,7 +84,7 @@ dropped in at least half of those, or in the last three.
 {% if "Personal" in sites[0] %}
 Accuracies, in %, are on examples that each client held out, with its own labels: of the published
 model, of that model fine-tuned there, and of one trained there alone. Gain is personal less alone.
-On few examples, a few points are chance.
+On few examples, a few points are chance. A client with one example has no figures.
 {% endif %}</p>
 {% endmacro %}
 {% if findings or excluded %}{{ clients() }}{% endif %}

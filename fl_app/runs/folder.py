@@ -36,6 +36,8 @@ from fl_app.runs.migration import current_settings
 from strategies.arrays import Weights
 
 FORMAT = 2
+BIAS = "/bias"
+"""A personal model's calibration among its arrays, on its way to a folder."""
 SWEEP_FILE = "sweep.json"
 DECISION_COLUMNS = (
     *("round", "tier", "edge", "client", "score"),
@@ -110,10 +112,11 @@ class RunFolder:
         return self.path / "personal" / f"{client}.safetensors"
 
     def keep_personal(self, client: int, model: bytes, notes: dict[str, Any]) -> None:
-        """`notes` are the published model's. Fine-tuning has made up for its calibration."""
+        """`notes` are the published model's."""
         self.personal_file(client).parent.mkdir(exist_ok=True)
-        own = {"bias": [0.0] * len(notes["bias"]), "validation_accuracy": None}
-        write_tensors(self.personal_file(client), load(model), notes | own)
+        arrays = load(model)
+        own = {"bias": arrays.pop(BIAS).tolist(), "validation_accuracy": None}
+        write_tensors(self.personal_file(client), arrays, notes | own)
 
     def summary(self) -> dict[str, Any]:
         if not self.summary_file.exists():

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from edge.round import RoundResult
+from edge.round import NO_REPLY, RoundResult
 from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
 from fl_app.experiment.link_time import simulated_seconds
 from fl_app.experiment.network import Network
@@ -123,9 +123,12 @@ class Recorder:
         if config.tensorboard:
             self._log_to_tensorboard(record)
         if self.observer:
-            dropped = [row.client for row in decisions if row.verdict.kept is False]
-            names = [self.layout.names[n] for n in dict.fromkeys(dropped) if n in self.layout.names]
-            self.observer.show_round(self.folder, record, names)
+            names = dict.fromkeys(
+                self.layout.names[row.client] + f": {NO_REPLY}" * (row.verdict.reason == NO_REPLY)
+                for row in decisions
+                if row.verdict.kept is False and row.client in self.layout.names
+            )
+            self.observer.show_round(self.folder, record, list(names))
 
     def _publish(self, checkpoint: Checkpoint, bias: Vector, validation: float | None) -> None:
         model, network = checkpoint.published, self.network

@@ -11,7 +11,8 @@ from edge.messages import RoundRequest
 from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.clients_table import ACCURACIES
-from strategies.arrays import Vector, Weights, cast_like, weighted_mean
+from fl_app.runs.folder import BIAS
+from strategies.arrays import Weights, cast_like, weighted_mean
 from strategies.logits import finite
 
 Models = dict[int, Weights]
@@ -28,29 +29,26 @@ def local_tests(
     training: Mapping[int, Placed],
     tests: Mapping[int, Placed],
 ) -> tuple[dict[int, dict[str, float]], Models]:
-    """Each client's figures, and its personal model."""
-    trainer = runtime.trainer
-    tuned = _trained(runtime, request.model, training, "fine-tuning")
-    personal = {
-        node: cast_like(weighted_mean([model, request.model], [_OWN, 1 - _OWN]), model)
-        for node, model in tuned.items()
-    }
-    alone = _trained(runtime, request.first_model, training, "alone")
-    bias, figures = np.array(request.settings["bias"], np.float32), {}
+    """Each client's figures, and its personal model, whose calibration is under `BIAS`."""
+    published = request.model | {BIAS: np.array(request.settings["bias"], np.float32)}
+    none = {BIAS: np.zeros_like(published[BIAS])}
+
+    def accuracy(model: Weights, examples: Placed) -> float:
+        [logits] = runtime.trainer.logits([{k: model[k] for k in request.model}], examples)
+        predicted = (finite(logits) + model[BIAS]).argmax(axis=1)
+        return float(np.mean(predicted == examples.labels.cpu().numpy()))
+
+    personal = {}
+    for node, tuned in _trained(runtime, request.model, training, "fine-tuning").items():
+        blend = cast_like(weighted_mean([tuned | none, published], [_OWN, 1 - _OWN]), published)
+        # Fine-tuning that does harm even on its own examples has gone wrong.
+        is_sound = accuracy(blend, training[node]) >= accuracy(published, training[node])
+        personal[node] = blend if is_sound else published
+    alone, figures = _trained(runtime, request.first_model, training, "alone"), {}
     for node, test in tests.items():
-        models: list[tuple[Weights | None, Vector | float]] = [
-            (request.model, bias),
-            (personal.get(node), 0.0),
-            (alone.get(node), 0.0),
-        ]
-        labels = test.labels.cpu().numpy()
-        figures[node] = {
-            name: float(
-                np.mean((finite(trainer.logits([model], test)[0]) + shift).argmax(1) == labels)
-            )
-            for name, (model, shift) in zip(ACCURACIES, models, strict=True)
-            if model
-        }
+        models = published, personal.get(node), alone[node] | none if node in alone else None
+        pairs = zip(ACCURACIES, models, strict=True)
+        figures[node] = {name: accuracy(model, test) for name, model in pairs if model}
     return figures, personal
 
 

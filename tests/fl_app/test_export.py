@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -77,12 +78,16 @@ def test_a_model_of_16_bit_images_takes_their_own_values(simulate, tmp_path):
 
 
 def test_a_table_model_and_the_manuals_way_to_feed_it(simulate, tmp_path):
-    patients(600).to_csv(tmp_path / "all.csv", index=False)
+    def dated(frame):
+        days = pd.to_datetime("2024-01-01") + pd.to_timedelta(frame.smokes * 1, "D")
+        return frame.assign(day=days, grade=np.resize(["1", "2", "3b", ""], len(frame)))
+
+    dated(patients(600)).to_csv(tmp_path / "all.csv", index=False)
     folder = simulate(
         f"data={tmp_path / 'all.csv'} data.label=outcome data.client=site",
         "model=mlp topology.clients=3",
     )
-    new = patients(50)
+    new = dated(patients(50)).assign(grade=np.resize([1, 2, np.nan], 50))
     new.loc[:3, "town"], new.loc[3:6, "cost"] = (
         ["Oslo", "KÖLN", None, "são paulo"],
         [-5, 1e30, np.inf, np.nan],
@@ -92,6 +97,8 @@ def test_a_table_model_and_the_manuals_way_to_feed_it(simulate, tmp_path):
     assert_exports_agree(
         folder, new, lambda notes: [found["as_inputs"](new, notes)], tmp_path, client="north"
     )
+    note = hedgerow.load_model(folder.path).inputs
+    assert (found["as_inputs"](new[4:], note)[:, 2:4] >= 0).all()  # each day and grade is known
     script = "import sys, torch; torch.export.load(sys.argv[1]); assert 'fl_app' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, tmp_path / "m.pt2"], check=True)
 

@@ -96,6 +96,15 @@ def test_every_client_is_tested_alike_on_any_number_of_workers(tmp_path, setting
     assert pd.read_csv(few.clients_file).iloc[:, -3:].notna().all(axis=None)
 
 
+def test_fine_tuning_that_goes_wrong_leaves_the_published_model(simulate):
+    warm = simulate("attack=none edge=fedavg training.epochs=3")
+    settings = "attack=none rounds=1 edge=validation-only edge.lr_factor=1e-4"
+    folder = simulate(settings, f"model.weights={warm.path} data.local_test=0.3 training.lr=3")
+    clients = hedgerow.load(folder.path).clients
+    assert (clients.personal_accuracy >= clients.accuracy - 0.1).all()
+    assert clients.personal_accuracy.mean() > clients.alone_accuracy.mean() + 0.2
+
+
 def test_a_client_goes_with_its_edge_and_is_kept_by_any_one_reply():
     rows = [
         *[(1, 0, 7, 1, ""), (1, 0, 7, 0, "bad"), (1, 0, "", 1, "")],
