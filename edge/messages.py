@@ -44,7 +44,7 @@ class EdgeReport:
     members: dict[NonNegativeInt, str] = field(default_factory=dict)
     """In deployment, its clients' names."""
     refusals: dict[int, str] = field(default_factory=dict)
-    """On joining: why these clients cannot take part."""
+    """In deployment, why these clients cannot take part."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -122,6 +122,15 @@ def _load(reference: str) -> Any:
         raise PluginError(f"cannot load {reference}: {describe(error)}") from error
 
 
+def forget_modules(folder: Path) -> None:
+    """For a process that outlasts a run, so that code which has changed there is read anew."""
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__") if isinstance(module, ModuleType) else "").startswith(
+            f"{folder}/"
+        ):
+            del sys.modules[name]
+
+
 def _run_file(path: str) -> ModuleType:
     source = source_of(path)
     # A name of its own, so that a user's strategies.py cannot displace our package.

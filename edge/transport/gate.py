@@ -54,6 +54,8 @@ class Node:
     errand: Errand | None = None
     heard: float | None = None
     """When it last called. None until it has activated, and once it has left."""
+    process: str = ""
+    """Tells the last process to activate with this key from any other that has the key too."""
     is_working: bool = False
     """It has taken a message, and not asked for another."""
     news: str = ""
@@ -62,12 +64,20 @@ class Node:
 
     @property
     def is_connected(self) -> bool:
-        return self.heard is not None and time.monotonic() - self.heard < _SILENT_SECONDS
+        return self.has_called_within(_SILENT_SECONDS)
+
+    def has_called_within(self, seconds: float) -> bool:
+        return self.heard is not None and time.monotonic() - self.heard < seconds
 
 
 class RefusalError(Exception):
     def __init__(self, status: int, reason: str) -> None:
         self.response = PlainTextResponse(reason, status, {protocol.CLOCK: repr(time.time())})
+
+
+def _refuse_displaced(node: Node, request: Request) -> None:
+    if request.headers.get(protocol.PROCESS, "") != node.process:
+        raise RefusalError(protocol.DISPLACED, "another process has connected with this site's key")
 
 
 class Gate:
@@ -139,6 +149,9 @@ class Gate:
         node = self._caller(request)
         if call != "activate-node" and node.heard is None:
             raise RefusalError(protocol.RESTARTED, "this server has restarted")
+        if call == "activate-node":
+            node.process = request.headers.get(protocol.PROCESS, "")
+        _refuse_displaced(node, request)
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
@@ -154,7 +167,7 @@ class Gate:
             node.news = request.headers.get(protocol.NEWS, "")
         elif call == "pull-messages":
             await self._await_errand(node)
-            self._caller(request)  # which may have been revoked meanwhile
+            _refuse_displaced(self._caller(request), request)  # or revoked, meanwhile
         elif call.startswith("push"):
             note = self._expect(node, call, bytes(body))
         response = await self._pass_on(request, bytes(body))

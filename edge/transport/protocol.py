@@ -11,8 +11,8 @@ HEARTBEAT_SECONDS, HOLD_SECONDS = 3, 10
 MOST_AHEAD, MOST_BEHIND = 4, 280
 """Seconds, just inside what Flower allows the time in a signature."""
 SKEWED = "this machine's clock is"
-CLOCK, NEWS = "hedgerow-clock", "hedgerow-news"
-RESTARTED, TOO_LATE = 409, 410
+CLOCK, NEWS, PROCESS = "hedgerow-clock", "hedgerow-news", "hedgerow-process"
+RESTARTED, TOO_LATE, DISPLACED = 409, 410, 423
 WRAPPING = 4096
 """Bytes that Flower's objects add to a reply."""
 

@@ -130,7 +130,8 @@ class RemoteNodes:
             expected = [m for m in waiting.values() if not (m.has_left or m.excuse)]
             is_overdue = now - began > terms.deadline * terms.deadlines
             for member in able if is_overdue else ():
-                member.is_late = True
+                # One that was killed just now still counts as connected.
+                member.is_late |= member.node.has_called_within(1.5 * protocol.HEARTBEAT_SECONDS)
             if not (able and not is_overdue) and not (expected and now - began < terms.deadline):
                 if len(replies) >= quorum:
                     break
@@ -192,7 +193,7 @@ class RemoteNodes:
         for member in waiting.values():
             member.has_left |= not member.node.is_connected
         if is_news:
-            slow = any(member.is_late and member.node.is_working for member in waiting.values())
+            slow = any(member.is_late and member.state == "working" for member in waiting.values())
             advice = f". The deadline of {self.deadline:g} s is too short for those at work"
             log.info("Going on without %s%s", _named(waiting), advice * slow)
 

@@ -11,6 +11,7 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
+from uuid import uuid4
 
 import httpx
 from flwr.app import Metadata, RecordDict
@@ -40,7 +41,11 @@ class Uplink:
         trust = ssl.create_default_context(cafile=authority)
         # That authority signed this one server's certificate, so the address may be any.
         trust.check_hostname = False
-        self._http = httpx.Client(base_url=f"https://{address}{protocol.FLEET}", verify=trust)
+        self._http = httpx.Client(
+            base_url=f"https://{address}{protocol.FLEET}",
+            verify=trust,
+            headers={protocol.PROCESS: uuid4().hex},
+        )
         self.problem: str | None = "starting"
         """None while it is connected."""
         self.news: Callable[[], str] = str
@@ -192,6 +197,8 @@ class Uplink:
         return reason + ", through the proxy that HTTPS_PROXY names" * bool(has_proxy)
 
     def _note(self, error: LinkError) -> None:
+        if error.status == protocol.DISPLACED:
+            raise error
         if error.status == protocol.TOO_LATE:
             log.info("Too late: %s. If that recurs, its server's `deadline` is too short", error)
             return

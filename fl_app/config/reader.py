@@ -1,6 +1,7 @@
 """YAML as people save and type it."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +25,25 @@ class _Loader(yaml.SafeLoader):
         for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    name_lists: Sequence[str] = ()
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
-        for key, _ in node.value:
+        for key, value in node.value:
             if (name := str(key.value)) in lines:
                 problem = f"{name!r} is set twice, first on line {lines[name]}"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             lines[name] = key.start_mark.line + 1
+            # A site may be called 007 or NO.
+            names = (
+                value.value
+                if name in self.name_lists and isinstance(value, yaml.SequenceNode)
+                else []
+            )
+            for each in (key, *names):
+                if isinstance(each, yaml.ScalarNode) and each.tag != _TAG + "merge":
+                    each.tag = _TAG + "str"
         return node
 
 
@@ -42,7 +54,8 @@ _Loader.add_implicit_resolver(
 _Loader.add_constructor(_TAG + "int", lambda loader, node: int(node.value))
 
 
-def read_yaml(file: Path) -> dict[str, Any]:
+def read_yaml(file: Path, name_lists: Sequence[str] = ()) -> dict[str, Any]:
+    """The items of a list under a key in `name_lists` stay text, as keys do."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -50,16 +63,19 @@ def read_yaml(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{file} is larger than the limit of {MAX_BYTES // 1024} KB for a config")
-    settings = parse_yaml(content, str(file))
+    settings = parse_yaml(content, str(file), name_lists=name_lists)
     if not isinstance(settings, dict):
         found = "is empty" if settings is None else "must hold `key: value` lines"
         raise InputError(f"{file} {found}")
     return settings
 
 
-def parse_yaml(text: str | bytes, source: str, key: str = "") -> Any:
+def parse_yaml(
+    text: str | bytes, source: str, key: str = "", name_lists: Sequence[str] = ()
+) -> Any:
     try:
         loader = _Loader(text)
+        loader.name_lists = name_lists
         node = loader.get_single_node()
         if node is None:
             return None

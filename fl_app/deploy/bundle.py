@@ -56,6 +56,7 @@ class Bundle:
         self.path = path.expanduser().absolute()
         self.description = self.path / "participant.json"
         self.experiment = self.path / "experiment.yaml"
+        self.plug_ins = self.path / "plugins"
         self.plug_in_list = self.path / "plugins.txt"
         self.node_key = self.path / "node.key"
         self.public_half = self.path / "node.pub"

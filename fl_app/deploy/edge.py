@@ -10,10 +10,11 @@ from edge.transport.remote_nodes import NotReadyError
 from fl_app.deploy.history import History
 from fl_app.deploy.hosting import STOP_SECONDS, Host, patience, recent
 from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.refusals import CANNOT
 from fl_app.deploy.results import keep_model
 from fl_app.deploy.roll import member_status, own_standing
 from fl_app.deploy.setup import RunSetup
-from fl_app.deploy.site import CANNOT, Site, site_runtime
+from fl_app.deploy.site import Site, site_runtime
 from fl_app.deploy.status import MemberStatus, Status
 from fl_app.experiment.topology import Layout
 from fl_app.runs.clients_table import EDGE_DROPPED
@@ -65,9 +66,10 @@ class Edge(Site):
 
         try:
             if request.kind == "join":
-                reply = self._have_clients_join(
-                    send([replace(request, nodes=sorted(names))]), names
-                )
+                self._refusals = {}
+                send([replace(request, nodes=sorted(names))])
+                is_short = len(names) - len(self._refusals_of(names)) < remote.quorum
+                reply = Reply(error=f"{CANNOT}too few of its clients can" if is_short else None)
             else:
                 if request.kind == "final":
                     keep_model(self.bundle, runtime, task.run, request)
@@ -80,7 +82,9 @@ class Edge(Site):
                     history.save(request.round, state)
         except NotReadyError as error:
             return Envelope(error=str(error))
-        report = replace(reply.report or EdgeReport(), members=names)
+        report = replace(
+            reply.report or EdgeReport(), members=names, refusals=self._refusals_of(names)
+        )
         return Envelope(replies={0: replace(reply, report=report)})
 
     def members(self) -> list[MemberStatus]:
@@ -107,9 +111,5 @@ class Edge(Site):
                 self._refusals[client] = why
                 log.info("%s %s", names[client], why)
 
-    def _have_clients_join(self, replies: dict[int, Reply], names: dict[int, str]) -> Reply:
-        refusals = {client: why for client, why in self._refusals.items() if client in replies}
-        error = None
-        if len(names) - len(refusals) < self.host.remote.quorum:
-            error = f"{CANNOT}too few of its clients can"
-        return Reply(error=error, report=EdgeReport(refusals=refusals))
+    def _refusals_of(self, names: dict[int, str]) -> dict[int, str]:
+        return {client: why for client, why in self._refusals.items() if client in names}

@@ -183,7 +183,7 @@ def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
     return Layout(
         clients=simulated.clients,
         edges=[present.get(name, []) for name in roster.edges] if plan.edges else [],
-        names={number: name for name, number in roster.clients.items()},
+        names={number: name for name, number in roster.clients.items() if name in plan.sites()},
         edge_names=list(roster.edges) if plan.edges else [],
     )
 

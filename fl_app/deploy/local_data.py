@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,13 +11,14 @@ import numpy as np
 
 from clients.data.examples import DataSet, Examples
 from clients.data.images import ImageSpec
-from clients.data.names import listed, position_of
+from clients.data.names import position_of
 from clients.data.specs import InputSpec, no_examples
 from clients.data.splits import Splits, divide_validation, hold_out_local_test, stratified_order
 from clients.seeds import derive
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
+from fl_app.deploy.refusals import UnknownClassesError
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.data import federate, spec_for, split_data
 from fl_app.experiment.sources import read_data, read_options
@@ -149,11 +151,12 @@ def _part(source: DataSet, kind: str) -> Examples:
 def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: InputSpec) -> Examples:
     """Numbered and sized as the global server's, whichever of its classes this site has."""
     numbers = [position_of(name, classes) for name in source.classes]
-    if unknown := [source.classes[n] for n in np.unique(part.labels) if numbers[n] is None]:
-        raise InputError(
-            f"it has the class {listed(unknown, 3)}, which is not one of the global server's: "
-            f"{listed(classes, 30)}"
-        )
+    counts = np.bincount(part.labels, minlength=len(numbers)).tolist()
+    held = zip(source.classes, numbers, counts, strict=True)
+    if unknown := Counter(
+        {name: count for name, number, count in held if count and number is None}
+    ):
+        raise UnknownClassesError(unknown, len(source.classes), classes)
     labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
     if part.stored.dtype == np.float32:  # a rehearsal's, which are encoded already
         return Examples(part.inputs, labels)

@@ -9,8 +9,8 @@ from clients.data.names import listed, tidy
 from edge.messages import Envelope, Notices, Reply, RoundRequest
 from fl_app.config.schema import Config
 from fl_app.deploy.hosting import Host, patience, recent
+from fl_app.deploy.refusals import CANNOT
 from fl_app.deploy.roll import News, member_status, own_standing
-from fl_app.deploy.site import CANNOT
 from fl_app.deploy.status import MemberStatus, Status
 from fl_app.errors import RunError
 from fl_app.experiment.topology import Layout
@@ -88,27 +88,33 @@ class Members:
         self._reported |= {
             n: r.report.members for n, r in replies.items() if r.report and layout.edges
         }
+        self._note_refusals(replies)
         return replies
+
+    def _note_refusals(self, replies: dict[int, Reply]) -> None:
+        layout, names = self.reported_layout, self.host.names
+        for member, reply in replies.items():
+            told = {names[member]: reply.error} if member in names else {}
+            if reply.report and layout.edges:
+                told |= {
+                    layout.name(None, n): reply.report.refusals.get(n) for n in layout.edges[member]
+                }
+            for name, error in told.items():
+                if not (why := tidy(error or "")[:400]).startswith(CANNOT):
+                    self.refusals.pop(name, None)
+                elif why != self.refusals.get(name):
+                    self.refusals[name] = why
+                    log.info("%s %s", name, why)
 
     def join(self, number: int) -> None:
         """Have every site check the run, and fail at once if too few can take part."""
-        self.refusals = {}
-        replies = self.send([RoundRequest(kind="join", round=number, nodes=self.ids)], {})
-        layout, names = self.reported_layout, self.host.names
-        for member, reply in replies.items():
-            below = reply.report.refusals if reply.report and layout.edges else {}
-            reasons = {
-                layout.names[n]: why for n, why in below.items() if n in layout.edges[member]
-            }
-            reasons |= {names[member]: reply.error} if reply.error and member in names else {}
-            self.refusals |= {name: tidy(why)[:400] for name, why in reasons.items()}
-        for name, why in self.refusals.items():
-            log.info("%s %s", name, why)
-        refusing = [
-            name for name in names.values() if self.refusals.get(name, "").startswith(CANNOT)
-        ]
+        self.send([RoundRequest(kind="join", round=number, nodes=self.ids)], {})
+        names = self.host.names
+        refusing = [name for name in names.values() if name in self.refusals]
         if len(names) - len(refusing) < self.host.remote.quorum:
-            reasons_given = listed((f"{name} {why}" for name, why in self.refusals.items()), 3)
+            reasons_given = listed(
+                (f"{name} {why}" for name, why in reversed(self.refusals.items())), 3
+            )
             raise RunError(f"too few sites can take part: {reasons_given}")
 
     def statuses(self) -> list[MemberStatus]:
@@ -116,14 +122,14 @@ class Members:
         for number, member in self.host.remote.members.items():
             name, role = member.node.name, "edge" if layout.edges else "client"
             fates = dict((self.edge_fates if layout.edges else self.fates).get(number, {}))
-            refusal = self.refusals.get(name, "") if not fates or None not in fates.values() else ""
+            refusal = self.refusals.get(name, "")
             found.append(
                 member_status(name, role, fates, member.excuse or refusal, **own_standing(member))
             )
             news = News.from_edge(member)
             for client in layout.edges[number] if layout.edges else ():
                 own, fates = layout.name(None, client), dict(self.fates.get(client, {}))
-                refusal = self.refusals.get(own, "") * (None not in fates.values())
+                refusal = self.refusals.get(own, "")
                 found.append(
                     member_status(
                         own,

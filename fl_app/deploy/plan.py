@@ -101,7 +101,8 @@ class Plan(Section):
 
 def read_plan(file: Path) -> Plan:
     plan = validate(
-        Plan, {key: value for key, value in read_yaml(file).items() if value is not None}
+        Plan,
+        {key: value for key, value in read_yaml(file, ["clients"]).items() if value is not None},
     )
     if bool(plan.edges) == bool(plan.clients):
         raise InputError(f"{file} needs either edges: with their clients, or clients: alone")

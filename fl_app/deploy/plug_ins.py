@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from clients.data import DATA_SETS, medical
@@ -13,7 +13,7 @@ from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle
 from fl_app.errors import InputError
 from fl_app.experiment.warm_start import weights_file
-from fl_app.runs.identity import sources_of
+from fl_app.runs.code import code_files
 from strategies.plugins import file_of
 
 _HEADING = """\
@@ -88,17 +88,9 @@ def _is_path(value: str) -> bool:
 
 def copy_plug_ins(config: Config) -> tuple[dict[str, bytes], dict[str, str]]:
     """Their files by their place in a bundle, and the config's words for them by the new ones."""
-    code = [found for found in plug_ins(config).values() if file_of(found)]
-    sources = {file: text for found in code for file, text in sources_of(found).items()}
-    for file in list(sources):  # so that a package stays one
-        for package in Path(file).parents:
-            if not (marker := package / "__init__.py").exists():
-                break
-            sources.setdefault(str(marker), marker.read_text("utf-8"))
-    homes = [Path(f).parents[Path(f).name == "__init__.py"] for f in sources]
-    root = os.path.commonpath(homes) if homes else ""
-    files = {f"plugins/{os.path.relpath(f, root)}": text.encode() for f, text in sources.items()}
-    places = {found: f"plugins/{os.path.relpath(found, root)}" for found in code}
+    texts, names = code_files([found for found in plug_ins(config).values() if file_of(found)])
+    files = {f"plugins/{place}": text.encode() for place, text in texts.items()}
+    places = {found: f"plugins/{place}" for found, place in names.items()}
     if config.model and (weights := config.model.weights):
         places[weights] = place = "plugins/first-weights.safetensors"
         files[place] = weights_file(weights).read_bytes()

@@ -9,6 +9,7 @@ from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.clients_table import ACCURACIES
+from fl_app.runs.code import keep_model_code
 from fl_app.runs.files import csv_text, write_atomically
 from fl_app.runs.folder import RunFolder, write_tensors
 from fl_app.runs.recorder import model_notes, with_base
@@ -33,6 +34,7 @@ def keep_model(
     checked = config.model_dump(include={"seed", "rounds", "training", "calibrate"})
     model = config.model if runtime.classes else None
     folder.write_config(Config.model_validate(checked | {"data": data, "model": model}))
+    keep_model_code(folder, folder.config)
     notes = model_notes(runtime.network, request.round, request.settings["bias"])
     write_tensors(folder.model_file, *with_base(runtime.network, request.model, notes))
     folder.write_summary({"status": "completed", "rounds": request.round})

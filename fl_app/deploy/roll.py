@@ -37,7 +37,7 @@ class News(BaseModel):
         return {
             "connected": number not in self.away,
             "awaited": number in self.awaited,
-            "late": number in self.late,
+            "late": number in self.late and number not in self.away,
         }
 
 
@@ -53,5 +53,5 @@ def own_standing(member: Member) -> dict[str, bool]:
     return {
         "connected": member.node.is_connected,
         "awaited": member.is_awaited,
-        "late": member.is_late,
+        "late": member.is_late and member.node.is_connected,
     }

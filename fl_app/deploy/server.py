@@ -37,6 +37,7 @@ from fl_app.runs.summary import conclude
 from fl_app.tiers.global_server import run_rounds
 from fl_app.tiers.tier import Tier
 from strategies.arrays import Weights
+from strategies.plugins import forget_modules
 
 log = logging.getLogger("hedgerow")
 
@@ -50,7 +51,7 @@ def serve_runs(
     members = Members(host, status)
     chores.append(lambda: setattr(status, "members", members.statuses()))
     while True:
-        served, members = _experiment_text(host), Members(host, status)
+        served, members = _saved_at(host), Members(host, status)
         try:
             _serve_run(members, console)
         except (InputError, RunError) as error:
@@ -60,21 +61,22 @@ def serve_runs(
             log.info("Error: %s", error)
         if not stays:
             return
-        log.info("Waiting for %s to change", host.bundle.experiment)
-        # Until it has changed and is still, since it may be half copied.
+        log.info("Waiting until %s is saved again", host.bundle.experiment)
+        # And until it is still, since it may be half copied.
         seen = served
-        while (text := _experiment_text(host)) == served or text != seen:
-            seen = text
+        while (saved := _saved_at(host)) == served or saved != seen:
+            seen = saved
             time.sleep(1)
 
 
-def _experiment_text(host: Host) -> bytes:
-    return file.read_bytes() if (file := host.bundle.experiment).exists() else b""
+def _saved_at(host: Host) -> int:
+    return file.stat().st_mtime_ns if (file := host.bundle.experiment).exists() else 0
 
 
 def _serve_run(members: Members, console: Console) -> None:
     host = members.host
     forget_data()
+    forget_modules(host.bundle.plug_ins)
     data = LocalData(host.bundle, host.participant, read_experiment(host.bundle, host.participant))
     folder = run_folder(data)
     was_complete = folder.summary()["status"] == "completed"

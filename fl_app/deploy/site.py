@@ -1,7 +1,7 @@
 """An edge or a client of a deployment: checks each run from above, and then serves it."""
 
 import logging
-import re
+import time
 from abc import ABC, abstractmethod
 
 from flwr.app import RecordDict
@@ -13,6 +13,7 @@ from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.deploy.history import History
 from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.refusals import CANNOT, public_reason
 from fl_app.deploy.setup import RunSetup, checked_config, held_at
 from fl_app.deploy.status import Status
 from fl_app.errors import InputError, explanation
@@ -20,11 +21,11 @@ from fl_app.experiment.network import Base
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import forget_data
 from fl_app.launch.resources import thread_count
-from strategies.plugins import PluginError, only
+from strategies.plugins import PluginError, forget_modules, only
 
 log = logging.getLogger("hedgerow")
 
-CANNOT = "cannot take part: "
+_RECHECK_SECONDS = 5
 
 
 class Site(ABC):
@@ -36,6 +37,7 @@ class Site(ABC):
         self.notices: Notices = {}
         self._heading: tuple[str, bytes] | None = None
         self._held: dict[str, str] = {}
+        self._public_reason, self._next_check = "", 0.0
 
     @abstractmethod
     def prepare(self, data: LocalData, setup: RunSetup) -> None:
@@ -71,10 +73,11 @@ class Site(ABC):
         if request.kind == "stop":
             self.leave(task)
             return _reply(Reply())
-        if (task.run, task.setup) != self._heading or (self.refusal and request.kind == "join"):
+        is_due = request.kind == "join" or time.monotonic() > self._next_check
+        if (task.run, task.setup) != self._heading or (self.refusal and is_due):
             self._join(task)
         if self.refusal:
-            return _reply(Reply(error=CANNOT + self._without_private(str(self.refusal), task)))
+            return _reply(Reply(error=CANNOT + self._public_reason))
         self.status.state, self.status.round = (
             "testing" if request.kind == "final" else "in a run",
             request.round,
@@ -95,9 +98,11 @@ class Site(ABC):
 
     def _join(self, task: Envelope) -> None:
         if not self._heading or task.run != self._heading[0]:
-            self.notices, self.status.dropped = {}, {}
+            self.notices, self.status.dropped, self.status.round = {}, {}, 0
         self._heading, self.refusal = (task.run, task.setup), None
+        began, setup = time.monotonic(), None
         forget_data()
+        forget_modules(self.bundle.plug_ins)
         try:
             History(self.bundle.history, task.run)
             setup = RunSetup.model_validate_json(task.setup)
@@ -111,22 +116,17 @@ class Site(ABC):
             self.refusal = InputError(
                 str(error) if isinstance(error, PluginError) else explanation(error)
             )
-            self.status.state = CANNOT + str(self.refusal)
-            log.info("It %s", self.status.state)
+            self._public_reason = public_reason(error, setup).replace(f"{self.bundle.path}/", "")
+            # It may be mended meanwhile, but reading large data again must not hold up each round.
+            self._next_check = time.monotonic() + max(
+                _RECHECK_SECONDS, 10 * (time.monotonic() - began)
+            )
+            if self.status.state != (state := CANNOT + str(self.refusal)):
+                log.info("It %s%s", state, ". It checks again while the run lasts" * self.stays)
+            self.status.state = state
             return
         self.status.rounds = data.config.rounds
         log.info("Joined a run of %s rounds", data.config.rounds)
-
-    def _without_private(self, reason: str, task: Envelope) -> str:
-        """File names and the values in cells stay here."""
-        for path in (*map(self.bundle.own, self.participant.paths.values()), self.bundle.path):
-            reason = re.sub(re.escape(str(path)) + r"(/.*?\.\w{2,7}\b|/\S*)?", "its file", reason)
-        known = task.setup.decode(errors="replace")
-        return re.sub(
-            r"""(?<!\w)(['"])(.*?)\1(?!\w)""",
-            lambda m: m[0] if f'"{m[2]}"' in known else "'…'",
-            reason,
-        )
 
 
 def site_runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime:

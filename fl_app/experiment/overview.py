@@ -94,7 +94,7 @@ def held_out_counts(splits: Splits) -> str:
 
 def federation_facts(config: Config, layout: Layout) -> dict[str, str]:
     names = layout.names.values()
-    who = f"{layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
+    who = f"{len(names) or layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
     named = (config.model and _model_facts(config.model), config.client and config.client.name)
     trained = " by ".join(name for name in named if isinstance(name, str))
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""

@@ -13,6 +13,7 @@ from fl_app.errors import InputError
 from fl_app.experiment.network import Base
 from fl_app.experiment.runtime import tried_runtime
 from fl_app.publish.preprocessing import preprocessing_for
+from fl_app.runs.code import with_kept_code
 from fl_app.runs.files import as_it_was
 from fl_app.runs.folder import RunFolder, read_tensors
 from fl_app.runs.migration import input_spec
@@ -55,7 +56,7 @@ def load_model(
         weights, bias = weights | trained, own["bias"]
     # A file that is whole needs nothing else: no download, and no earlier run.
     base = None if notes.get("base") else Base(weights)
-    config = run.config.model_copy(update={"client": None})
+    config = with_kept_code(run).model_copy(update={"client": None})
     runtime = tried_runtime(config, task, no_examples(task.spec), base, uses_cache=False)
     network = runtime.network
     if notes.get("base", "") not in ("", network.digest) or not fits(
@@ -68,7 +69,10 @@ def load_model(
 def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:
     if client is None:
         if not run.best_file.exists():
-            raise InputError(f"{run.path} holds no best model, which needs a validation set")
+            raise InputError(
+                f"{run.path} holds no best model. That needs a validation set and, in a "
+                "deployment, is the global server's"
+            )
         return run.best_file
     if best:
         raise InputError(
@@ -83,7 +87,7 @@ def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:
     if not any(file.exists() for file in files.values()):
         raise InputError(
             f"{run.path} holds no personal models. They need data.local_test, a completed run, "
-            "and at most 1 GB for all clients together"
+            "and at most 1 GB for all clients together. In a deployment, each is at its own site"
         )
     names = list(files)
     found = (position_of(name, names) for name in (str(client), f"client {client}"))

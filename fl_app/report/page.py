@@ -99,7 +99,7 @@ def _subject(study: Study) -> str:
     facts = [
         (
             short(run.data_name),
-            f"{len(run.manifest['clients']):,} clients",
+            f"{len(run.clients):,} clients",
             tiers_of(run.config.topology.edges),
             f"{run.config.rounds} round{'s' * (run.config.rounds > 1)}",
         )

@@ -61,6 +61,7 @@ class Run:
     def clients(self) -> pd.DataFrame:
         """One row a client, as in clients.csv."""
         table = pd.DataFrame(client_rows(self.manifest, self.fates))
+        table = table.set_axis(table["client"].tolist())
         kinds = {"examples": "Int64", "edge": "string" if self.manifest.get("edges") else "Int64"}
         return table.astype(kinds | dict.fromkeys(ACCURACIES, "float64"))
 

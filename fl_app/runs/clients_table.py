@@ -52,6 +52,7 @@ def client_rows(manifest: Mapping[str, Any], fates: Mapping[int, Fates]) -> list
             fates.get(number, {}),
         )
         for number, facts in enumerate(manifest["clients"])
+        if number in fates or not facts.get("revoked")
     ]
 
 
@@ -71,6 +72,10 @@ def client_row(number: int, facts: Mapping[str, Any], fates: Fates) -> dict[str,
 
 
 def main_reason(reasons: Iterable[str]) -> str:
-    """The commonest, but one that only points at earlier rounds comes last."""
+    """Of the commonest kind, but one that only points at earlier rounds comes last."""
     counts = Counter(reasons)
-    return max(counts, key=lambda reason: (reason != ON_ITS_RECORD, counts[reason]), default="")
+    kinds = Counter(reason.partition(":")[0] for reason in counts.elements())
+    kinds[ON_ITS_RECORD] = 0
+    return max(
+        counts, key=lambda reason: (kinds[reason.partition(":")[0]], counts[reason]), default=""
+    )

@@ -101,7 +101,11 @@ def _why_dropped(config: Config, reasons: Counter[str]) -> str:
     if "non-finite" in reason or "far larger" in reason:
         cure = f"Training may have diverged: lower training.lr from {config.training.lr:g}."
     elif reason == NO_REPLY:
-        cure = "Lower topology.dropout, or check that the clients are running."
+        cure = (
+            "Lower topology.dropout."
+            if config.topology.dropout
+            else "Check that the sites are running."
+        )
     elif reason.startswith(("failed", "wrong", "sent", "impossible")):
         cure = "Mend the clients' code or data."
     else:

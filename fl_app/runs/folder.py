@@ -94,6 +94,8 @@ class RunFolder:
                 f"{path} holds a sweep, which `hedgerow sweep` continues. For one run, name its "
                 f"folder in {path / 'runs'}. The end of the sweep's report says which is which"
             )
+        if not folder.path.exists():
+            raise InputError(f"{path} is not a run's folder: it does not exist")
         if not folder.config_file.is_file():
             raise InputError(f"{path} is not a run's folder: it has no config.yaml")
         if (found := folder.summary().get("format", FORMAT)) not in range(1, FORMAT + 1):

@@ -14,6 +14,7 @@ from fl_app.experiment.data import Federation
 from fl_app.experiment.overview import Overview
 from fl_app.experiment.topology import Layout
 from fl_app.runs.clients_table import ACCURACIES
+from fl_app.runs.code import keep_model_code
 from fl_app.runs.files import csv_text, read_json, write_atomically, write_json
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.identity import code_of, settings_of
@@ -56,6 +57,7 @@ def write_manifest(
         "clients": clients,
     }
     write_json(folder.federation_file, _seated(manifest, layout))
+    keep_model_code(folder, folder.config)
 
 
 def update_clients(
@@ -76,7 +78,10 @@ def _seated(manifest: dict[str, Any], layout: Layout) -> dict[str, Any]:
     for client in range(max(layout.clients, len(known))):
         seat = {"edge": edge_of.get(client), "malicious": client in layout.attackers}
         name = {"name": layout.names[client]} if client in layout.names else {}
-        clients.append(known.get(client, {}) | seat | name)
+        is_revoked = bool(layout.names) and not name and client not in edge_of
+        clients.append(
+            known.get(client, {}) | seat | name | ({"revoked": True} if is_revoked else {})
+        )
     return manifest | {"edges": layout.edge_names, "clients": clients}
 
 

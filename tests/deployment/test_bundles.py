@@ -8,6 +8,7 @@ from PIL import Image
 
 from clients.data.images import ImageSpec
 from fl_app.deploy.bundle import Bundle
+from fl_app.deploy.issuing import issue
 from fl_app.errors import InputError
 from tests.rehearsal import NAMES, local_data
 from tests.support import patients, write_pictures
@@ -122,6 +123,18 @@ def test_sites_encode_their_tables_as_the_global_server_does(federation):
     share, _, _ = local_data(federation, "alice").of_client(source.classes, spec)
     assert (server.config.model.name, set(share.labels)) == ("mlp", {1})
     assert np.array_equal(share.inputs, splits.test.inputs[well])
+
+
+def test_names_that_yaml_would_take_for_numbers_stay_as_typed(federation):
+    (file := federation.home / "plan.yaml").write_text(
+        "server: {address: 'a:1'}\nedges:\n  NO: {address: 'a:2', clients: [007, 1.10]}\n"
+    )
+    assert [path.name for path in issue(file, federation.home / "out").bundles] == [
+        "server",
+        "NO",
+        "007",
+        "1.10",
+    ]
 
 
 def test_a_validation_file_needs_no_other_split(federation):

@@ -109,7 +109,7 @@ def test_sites_that_stay_serve_own_tables_through_changes_of_members_and_experim
         federation.start("server", stay=True)
         federation.until(
             lambda: (
-                "Waiting for" in federation.log("server").rpartition("Report:")[2]
+                "Waiting until" in federation.log("server").rpartition("Report:")[2]
                 and (federation.run.path / "report.html").exists()
             )
         )
@@ -120,6 +120,7 @@ def test_sites_that_stay_serve_own_tables_through_changes_of_members_and_experim
             assert len(list((federation.bundle(name).path / "earlier").iterdir())) == 1
         page = (federation.run.path / "report.html").read_text()
         assert "digits" not in page
+        assert "INFO" not in federation.logs()
         assert "no attackers" not in page
         new = patients(40).dropna()
         assert api.predict(federation.bundle("erin").result, new).equals(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import hedgerow
 from clients.data.specs import Task
 from edge.messages import Envelope, RoundRequest
 from edge.transport.codec import wrapped
@@ -168,6 +169,20 @@ def test_a_site_refuses_a_plug_in_that_it_has_struck_out_or_that_differs(federat
     assert "copy of own.py:line differs" in reasons["bob"]
 
 
+def test_a_result_outlasts_a_change_to_its_models_code(federation):
+    (federation.home / "own.py").write_text(OWN)
+    federation.plan["set"]["model"] = "own.py:line"
+    federation.issue()
+    assert not reply_of(client(federation), message(federation, kind="final")).error
+    bundle, images = federation.bundle("alice"), np.zeros((1, 8, 8, 3), np.uint8)
+    before = hedgerow.load_model(bundle.result)(images)
+    (bundle.plug_ins / "own.py").write_text(OWN.replace("classes))", "classes), nn.Tanh())"))
+    assert hedgerow.load_model(bundle.result)(images).equal(before)
+    assert hedgerow.load_model(bundle.path.rename(federation.home / "moved") / "result")(
+        images
+    ).equal(before)
+
+
 def test_a_message_that_is_not_hedgerows_is_answered_and_nothing_more(federation):
     federation.issue()
     assert client(federation)(wrapped(b"import this"))[1] is False
@@ -183,17 +198,25 @@ def test_rehearsals_and_real_data_never_mix(federation):
     assert "only rehearses" in reply_of(client(federation), rehearsal).error
 
 
-def test_a_refusal_names_its_cause_but_no_file_or_cell(federation):
+@pytest.mark.parametrize(
+    ("column", "header", "told"),
+    [
+        ("cost", True, "column cost"),
+        ("outcome", True, "1 of its examples have a class"),
+        ("town", False, "needs it"),
+    ],
+)
+def test_a_refusal_names_its_cause_but_no_file_or_cell(federation, column, header, told):
     for site in federation.give_paths().values():
         site |= {kind: "patients.csv" for kind in ("test", "validation", "data") if kind in site}
     federation.plan |= {"experiment": {"data": {"label": "outcome"}}, "set": {}}
     federation.issue()
     patients(60).to_csv(federation.bundle("server").path / "patients.csv", index=False)
     own = patients(60).astype({"cost": object})
-    own.loc[5, "cost"] = "Jane Doe"
-    own.to_csv(federation.bundle("alice").path / "patients.csv", index=False)
+    own.loc[0, column] = "Jane Doe"
+    own.to_csv(federation.bundle("alice").path / "patients.csv", index=False, header=header)
     error = reply_of(site := client(federation), message(federation)).error
-    assert "'cost' holds numbers" in error
+    assert told in error
     assert "Jane Doe" in str(site.refusal)
     assert "Jane" not in error
     assert "patients" not in error

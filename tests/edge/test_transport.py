@@ -65,7 +65,7 @@ class Server:
             return wrapped(encode(body)), request.kind == "stop"
 
         def serve():
-            with suppress(RuntimeError):  # which closing its client raises
+            with suppress(RuntimeError, uplink.LinkError):  # once closed, or displaced
                 link.serve(handle)
 
         self.stack.callback(link._http.close)
@@ -218,6 +218,14 @@ def test_a_node_that_restarts_mid_round_gets_its_message_again(server):
     server.node(0, die)
     assert server.ask(0, insist=True)[0].model
     assert server.calls == [(0, 1)] * 2
+
+
+def test_of_two_processes_with_one_key_the_first_ends(server):
+    server.node(0, lambda *_: Reply(error="the first"))
+    second = server.node(0)
+    wait_for(lambda: second.problem is None, 30)
+    assert server.ask(0)[0].model
+    wait_for(lambda: not server.threads[0].is_alive(), 30)
 
 
 @pytest.mark.parametrize("values", [np.random.default_rng(0).random(400_000), np.zeros(4_000_000)])

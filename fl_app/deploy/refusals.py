@@ -1,0 +1,58 @@
+"""What a site that cannot take part tells its servers. Its own log has the rest.
+
+An error about data may quote cells and file names, so none of its words are passed on.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from clients.data.names import listed
+from clients.errors import DataError
+from clients.tables.spec import TableSpec
+from fl_app.deploy.setup import RunSetup
+from fl_app.errors import InputError
+from strategies.plugins import PluginError
+
+CANNOT = "cannot take part: "
+
+_SHARED_BY, _MOST_EXTRA = 5, 2
+
+
+class UnknownClassesError(InputError):
+    def __init__(self, unknown: Counter[str], own_count: int, classes: Sequence[str]) -> None:
+        theirs = f"which is not one of the global server's: {listed(classes, 30)}"
+        super().__init__(f"it has the class {listed(unknown, 3)}, {theirs}")
+        # A label that few examples have, or one of very many, may be a note or a patient's name.
+        is_a_class = min(unknown.values()) >= _SHARED_BY and own_count <= len(classes) + _MOST_EXTRA
+        self.public = (
+            str(self)
+            if is_a_class
+            else f"{unknown.total():,} of its examples have a class {theirs}"
+        )
+
+
+def public_reason(error: BaseException, setup: RunSetup | None) -> str:
+    if isinstance(error, UnknownClassesError):
+        return error.public
+    if setup and any(isinstance(each, DataError) for each in (error, error.__cause__)):
+        complaint = re.split(r"\. |, but ", str(error))[0]
+        named = [
+            c
+            for c in _columns(setup)
+            if re.search(rf"(?<![\w/.]){re.escape(c)}(?![\w/.])", complaint)
+        ]
+        about = f", over the column {listed(named)}" * bool(named)
+        return f"its data is not as the experiment needs it{about}. Its own log says how"
+    if isinstance(error, InputError | PluginError):
+        return str(error)
+    return f"it failed with a {type(error).__name__}. Its own log says more"
+
+
+def _columns(setup: RunSetup) -> list[str]:
+    """Those that the server has named itself."""
+    data = setup.settings["data"]
+    inputs = (
+        [column.name for column in setup.spec.columns] if isinstance(setup.spec, TableSpec) else []
+    )
+    return [name for name in (data.get("label"), *data.get("drop", ()), *inputs) if name]
