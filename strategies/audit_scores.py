@@ -6,6 +6,7 @@ remains is the table of examples against labels. An honest client's lies on the 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -21,6 +22,9 @@ _BAR = 0.9
 """The match to beat, for a client that might be holding other classes than it claims."""
 _DOUBT = 0.65
 """The share of what the model knows that a client may undo, if its data is merely different."""
+_NOISE, _EARLY_NOISE, _PLAIN = 0.1, 0.3, 0.4
+"""With two classes: shares of the model's margin, or of a usual update's effect while that is the
+larger, that are chance, and the share that counts as a score of 1."""
 _LAG = 2.5
 """How far an update may score below the best of its peers, unless it teaches plainly itself."""
 _RIVALRY, _MOST_RIVALRY = 1.5, 2.5
@@ -57,7 +61,9 @@ class ClassMeans:
 class Auditor:
     """Reads the tables of updates' effects, against the global model's own table."""
 
-    def __init__(self, logits: Vector, labels: NDArray[np.int64], likeness: Vector) -> None:
+    def __init__(
+        self, logits: Vector, labels: NDArray[np.int64], likeness: Vector, effects: Vector
+    ) -> None:
         self.logits, self.means = logits.astype(np.float64), ClassMeans(labels)
         self.known, self.classes, count = self.means(logits), self.means.classes, len(likeness)
         centring = np.eye(count) - 1 / count
@@ -68,6 +74,7 @@ class Auditor:
         ridge = _RIDGE * np.trace(distinct) / count + 1e-30
         unmixing = np.linalg.solve(distinct + ridge * np.eye(count), centring)
         self._unmixing, self._known_origins = unmixing @ without_shares, unmixing @ self.known
+        self.tables = self.means(effects)
 
     def examine(self, table: Vector, *, is_trusted: bool = False, best: float = 0.0) -> Finding:
         """`best` is what the best of the client's peers score, with no benefit of the doubt."""
@@ -104,12 +111,44 @@ class Auditor:
         return softmax(self.known - self.known.mean(axis=0) + scale * table).mean(axis=0)
 
     def _match(self, table: Vector, claims: Vector, is_trusted: bool, best: float) -> Finding:
+        own, known = self._origins(table, claims)
+        if not own.any():
+            return Finding(_BAR, int(claims.argmax()))
+        source, label = np.unravel_index((own - np.diag(own)).argmax(), own.shape)
+        is_plain = len(own) < 5 or own[source, label] > 1.5 * own[:, label].std()
+        return Finding(
+            self._by_size(own, known, is_trusted)
+            if len(own) == 2
+            else self._by_pattern(own, known, claims, is_trusted, best),
+            int(self.classes[label]),
+            int(self.classes[source]) if is_plain and source != label else None,
+        )
+
+    def _origins(self, table: Vector, claims: Vector) -> tuple[Vector, Vector]:
+        """The update's and the model's own table of examples against labels, over those claimed."""
         own, known = (
             ((origins - (origins @ claims)[:, None]) * claims)[:, self.classes]
             for origins in (self._unmixing @ table, self._known_origins)
         )
-        if not own.any():
-            return Finding(_BAR, int(claims.argmax()))
+        return own, known
+
+    @cached_property
+    def _usual_size(self) -> float:
+        sizes = (np.trace(self._origins(table, self._claims(table))[0]) for table in self.tables)
+        return float(np.median(np.abs(list(sizes))))
+
+    def _by_size(self, own: Vector, known: Vector, is_trusted: bool) -> float:
+        """Two classes give one number and no pattern, so only its size can tell it from chance."""
+        margin, usual = max(0.0, float(np.trace(known))), self._usual_size
+        allowed = (_DOUBT if is_trusted else _NOISE) * margin + _EARLY_NOISE * max(
+            0.0, usual - margin
+        )
+        unit = _PLAIN * max(margin, usual) + 1e-300
+        return min(1.0, float(np.trace(own) + allowed) / unit)
+
+    def _by_pattern(
+        self, own: Vector, known: Vector, claims: Vector, is_trusted: bool, best: float
+    ) -> float:
         lacking, doubt, undone = float(_unclaimed(claims).mean()), 0.0, 0.0
         if is_trusted and np.trace(known) > 0:
             doubt, undone = _DOUBT, max(0.0, -float(np.sum(own * known) / np.sum(known**2)))
@@ -121,14 +160,7 @@ class Auditor:
         strict = _diagonal(own + min(doubt, 1.5 * undone) * known) + max(
             lacking - 1, _LAG - best if best > 0 else np.inf
         )
-        bar = _BAR * lacking * claims[self.classes].sum() * (len(own) > 2)
-        source, label = np.unravel_index((own - np.diag(own)).argmax(), own.shape)
-        is_plain = len(own) < 5 or own[source, label] > 1.5 * own[:, label].std()
-        return Finding(
-            float(min(lenient, strict) - bar),
-            int(self.classes[label]),
-            int(self.classes[source]) if is_plain and source != label else None,
-        )
+        return float(min(lenient, strict) - _BAR * lacking * claims[self.classes].sum())
 
 
 def _diagonal(table: Vector) -> float:

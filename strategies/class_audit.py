@@ -75,7 +75,7 @@ class ClassAudit(Aggregator):
         start, steps = flatten(model, names), changes(model, updates, names)
         size, lengths = float(norms(start)), norms(steps)
         auditor, effects = self._effects(model, steps, lengths)
-        tables = auditor.means(effects)
+        tables = auditor.tables
         merits = np.array([auditor.examine(table).score for table in tables])
         best = float(np.quantile(merits, 0.85))
         verdicts = [
@@ -132,7 +132,7 @@ class ClassAudit(Aggregator):
         logits = finite(context.logits([model, *nearby]))
         effects = np.nan_to_num((logits[1:] - logits[0]) / factors[:, None, None])
         alike = likeness(context, model, self.probes, reach)
-        return Auditor(logits[0], context.labels, alike), effects
+        return Auditor(logits[0], context.labels, alike, effects), effects
 
     def _judge(self, auditor: Auditor, update: Update, table: Vector, best: float) -> Verdict:
         record = self.scores.get(update.sender, [])

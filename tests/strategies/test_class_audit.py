@@ -66,6 +66,16 @@ def test_one_honest_client_is_told_from_a_majority_of_flippers(blobs, holdings):
     assert all(verdict.reason for verdict in outcome.verdicts[1:])
 
 
+def test_with_two_classes_a_slight_step_the_wrong_way_is_chance():
+    blobs = Blobs(2)
+    start, wrong = blobs.model["w"], blobs.flipper((0, 1))["w"]
+    steps = [{"w": start + share * (wrong - start)} for share in (0.01, 1)]
+    audit = blobs.audit()
+    audit.scores = {1: [-0.1], 2: [-0.1]}  # so that neither has the benefit of the doubt
+    audit.aggregate(blobs.model, updates(blobs.honest((0, 1)), *steps))
+    assert audit.scores[1][-1] > 0 > audit.scores[2][-1] + 1
+
+
 @pytest.mark.parametrize("validation", [5, [200, 5] * 5], ids=["small", "imbalanced"])
 def test_five_validation_images_a_class_keep_the_honest_and_few_flippers(validation):
     blobs, pairs = Blobs(validation=validation), list(combinations(range(10), 2))
