@@ -50,6 +50,7 @@ class RemoteNodes:
     def __init__(self, gate: Gate, deadline: float, quorum: int) -> None:
         self.gate, self.deadline, self.quorum = gate, deadline, quorum
         self.members: dict[int, Member] = {}
+        self.longest_round = 0.0
 
     def admit(self, known: Mapping[int, tuple[str, bytes]]) -> None:
         """By number, each member's name and public key. All others are revoked at once."""
@@ -74,9 +75,11 @@ class RemoteNodes:
         Short of a quorum then, it waits on for those at work. `insist` waits for the absent too.
         """
         quorum = 0 if requests[0].kind == "final" else self.quorum  # the model is made by then
-        return self._exchange(
-            requests, heading, notices, _Terms(self.deadline, deadlines, quorum, insist)
-        )
+        began, terms = time.monotonic(), _Terms(self.deadline, deadlines, quorum, insist)
+        replies = self._exchange(requests, heading, notices, terms)
+        if requests[0].kind == "train":
+            self.longest_round = max(self.longest_round, time.monotonic() - began)
+        return replies
 
     def tell(self, requests: Sequence[RoundRequest], heading: Envelope, seconds: float) -> None:
         """Wait at most this long, and for nobody in particular."""

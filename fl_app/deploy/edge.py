@@ -8,7 +8,7 @@ from clients.data.names import tidy
 from edge.messages import EdgeReport, Envelope, Notices, Reply, RoundRequest
 from edge.transport.remote_nodes import NotReadyError
 from fl_app.deploy.history import History
-from fl_app.deploy.hosting import STOP_SECONDS, Host, patience, recent
+from fl_app.deploy.hosting import STOP_SECONDS, Host, recent
 from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.refusals import CANNOT
 from fl_app.deploy.results import keep_model
@@ -59,7 +59,7 @@ class Edge(Site):
                 replace(task, requests=[]),
                 insist=False,
                 notices=lambda client: self._told(client, request),
-                deadlines=patience(runtime.config, request),
+                deadlines=self.host.patience(runtime.config, request),
             )
             self._note_refusals(replies, names)
             return replies

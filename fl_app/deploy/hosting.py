@@ -1,6 +1,7 @@
 """A global server's or an edge's gate, kept in step with its bundle while it runs."""
 
 import logging
+import math
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,13 +19,7 @@ log = logging.getLogger("hedgerow")
 
 
 STOP_SECONDS = 20
-_ROUNDS_TOLD = 10
-
-
-def patience(config: Config, request: RoundRequest) -> int:
-    """In deadlines. For its local test, a client trains as much as in two whole runs."""
-    is_long = request.kind == "final" and config.data.local_test > 0
-    return 1 + 2 * config.rounds * config.topology.edge_rounds * is_long
+_ROUNDS_TOLD, _SLACK = 10, 3
 
 
 def recent(fates: Fates, request: RoundRequest) -> Fates:
@@ -57,6 +52,13 @@ class Host:
     @property
     def names(self) -> dict[int, str]:
         return {number: member.node.name for number, member in self.remote.members.items()}
+
+    def patience(self, config: Config, request: RoundRequest) -> float:
+        """In deadlines. For its local test, a client trains as much as in two whole runs."""
+        if request.kind != "final" or not config.data.local_test:
+            return 1
+        pace = min(1.0, _SLACK * (self.remote.longest_round or math.inf) / self.remote.deadline)
+        return 1 + 2 * config.rounds * config.topology.edge_rounds * pace
 
     def dismiss(self, heading: Envelope, seconds: float, *, awaits_absent: bool = False) -> None:
         """Tell those below that the run is over."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from clients.data.names import listed, tidy
 from edge.messages import Envelope, Notices, Reply, RoundRequest
 from fl_app.config.schema import Config
-from fl_app.deploy.hosting import Host, patience, recent
+from fl_app.deploy.hosting import Host, recent
 from fl_app.deploy.refusals import CANNOT
 from fl_app.deploy.roll import News, member_status, own_standing
 from fl_app.deploy.status import MemberStatus, Status
@@ -83,7 +83,7 @@ class Members:
             self.heading,
             insist=True,
             notices=notices,
-            deadlines=deadlines * patience(self.config, requests[0]),
+            deadlines=deadlines * self.host.patience(self.config, requests[0]),
         )
         self._reported |= {
             n: r.report.members for n, r in replies.items() if r.report and layout.edges

@@ -145,7 +145,7 @@ def run_folder(data: LocalData) -> RunFolder:
     differing += ["data.name"] * (
         before["data.name"] != now["data.name"] and not data.participant.paths
     )
-    if config.rounds > max(done, folder.config.rounds):
+    if config.rounds >= folder.config.rounds and not config.training.schedule.rounds:  # extended
         differing = [key for key in differing if key != "training.schedule.rounds"]
     if not differing and (config.rounds > done or config.rounds == folder.config.rounds):
         if config.rounds != folder.config.rounds:
