@@ -31,9 +31,9 @@ sweep:
   grid:
     seed: [20]
     edge:
+      - fedavg
       - {name: class-audit, then: trigger-scan}
       - oracle
-      - fedavg
       - {name: fltrust, alpha: 1}
       - {name: fedval, baseline: 10}
       - flame

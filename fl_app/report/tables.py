@@ -46,9 +46,20 @@ _LATEX = {
 
 def sentence(study: Study) -> str:
     cell, said = study.headline, _on_accuracy(study)
+    if _costs_differ(study) and (baseline := study.baseline(cell)) is not cell:
+        own, other = (
+            study.table["server_megabytes"][study.cells.index(c)] for c in (cell, baseline)
+        )
+        said += f" Its global server moved {own:,.1f} MB, against {other:,.1f}."
     if pd.isna(success := cell.mean("backdoor_success")):
         return said
     return f"{said} The backdoor succeeds on {success:.1%} of the stamped test examples."
+
+
+def _costs_differ(study: Study) -> bool:
+    """Whether the study compares tiers or links."""
+    configs = [run.config for run in study.runs]
+    return len({(bool(c.topology.edges), c.topology.edge_rounds, c.network) for c in configs}) > 1
 
 
 def _on_accuracy(study: Study) -> str:
@@ -91,7 +102,7 @@ def display_rows(study: Study) -> Rows:
     columns["Seeds"] = table["seeds"].astype(str)
     if "auc" in table:
         columns["AUC"] = _numbers(table["auc"] / 100, form=".3f")
-    if len({(run.config.topology, run.config.network) for run in study.runs}) > 1:
+    if _costs_differ(study):
         columns |= {
             t: _numbers(table[k] / 100, form=",.1f") for k, t in _COSTS.items() if k in table
         }

@@ -38,6 +38,7 @@ PAGE = """\
   pre { background: #f4f7f5; padding: 1rem; overflow-x: auto; font-size: .82rem; }
   .hint { display: none; }
   @media (max-width: 44rem) { .hint { display: block; } }
+  @media (min-width: 70rem) { .text { min-width: 9rem; } }
   @media print { svg { min-width: 0; } figure { break-inside: avoid; } }
 </style>
 {% macro table(header, body, marked=[], mark="") %}
@@ -56,7 +57,10 @@ PAGE = """\
 <p class="subject">{{ subject }}</p>
 {% for line in excluded %}<p class="excluded">{{ line }}</p>{% endfor %}
 <h1>{{ sentence }}</h1>
-{% for warning in warnings %}<p class="warning">{{ warning }}</p>{% endfor %}
+{% for warning in warnings[:3] %}<p class="warning">{{ warning }}</p>{% endfor %}
+{% if warnings[3:] %}<details><summary>More warnings</summary>
+{% for warning in warnings[3:] %}<p class="warning">{{ warning }}</p>{% endfor %}</details>
+{% endif %}
 <p class="note hint">Tables and figures scroll sideways.</p>
 {{ table(rows[0], rows[1:], winners, "best") }}
 <p class="note">Figures are in % unless named otherwise. Accuracy is on the test split, as the

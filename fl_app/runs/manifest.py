@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from clients.data.examples import DataSet
 from clients.data.names import listed
 from clients.data.splits import Splits
+from fl_app.config.schema import Config
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.data import Federation
 from fl_app.experiment.overview import Overview
@@ -88,9 +89,10 @@ def _seated(manifest: dict[str, Any], layout: Layout) -> dict[str, Any]:
 def edited_settings(folder: RunFolder) -> list[str]:
     """Where config.yaml no longer says what the recorded rounds ran under."""
     before, now = _begun_with(folder).get("settings", {}), settings_of(folder.config)
+    defaults = settings_of(Config())  # for those that Hedgerow did not have then
     return [
         f"{key} was {value} and is {now.get(key)}"
-        for key, value in (dict.fromkeys(now) | before if before else {}).items()
+        for key, value in ({k: defaults.get(k) for k in now} | before if before else {}).items()
         if now.get(key) != value
     ]
 

@@ -14,9 +14,10 @@ from fl_app.experiment.data import federate
 from fl_app.interface.commands import _lengthened
 from fl_app.report.page import write_report
 from fl_app.runs.clients_table import COLUMNS, fates_of
+from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder, read_tensors
 from fl_app.runs.manifest import refuse_other_experiment
-from tests.support import configured, new_run, patients, run_here, weights_of
+from tests.support import SMALL, configured, new_run, patients, run_here, weights_of
 
 SITES = ["서울 병원", "=east", "NA", "<b>swapped"]
 
@@ -125,6 +126,16 @@ def test_simulated_seconds_follow_the_formula(simulate):
     assert flat.rounds()[0]["simulated_seconds"] == pytest.approx(0.08 + size / 2 + 8 * size / 4)
     below, above = 0.08 + size / 2 + 4 * size / 5, 0.01 + size / 4 + 2 * size / 4
     assert tiered.rounds()[0]["simulated_seconds"] == pytest.approx(3 * below + above)
+
+
+def test_a_setting_that_came_after_a_run_is_no_edit(simulate):
+    manifest = read_json((folder := simulate("rounds=1")).federation_file)
+    del manifest["settings"]["network.client.mbps"]
+    write_json(folder.federation_file, manifest)
+    refuse_other_experiment(folder)
+    folder.write_config(configured(SMALL, "network.client.mbps=1"))
+    with pytest.raises(InputError, match=r"mbps was 20\.0 and is 1\.0"):
+        refuse_other_experiment(folder)
 
 
 def test_the_best_round_is_kept(simulate):
