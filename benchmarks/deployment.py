@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 
 from benchmarks.printing import print_table
@@ -26,10 +27,10 @@ def measure(scratch: Path, repeats: int) -> None:
             federation.plan["edges"] = hosts
             federation.start(*(bundle.name for bundle in federation.issue().bundles))
             watched = [federation.processes[name] for name in ("server", "north", "client-0")]
-            peaks = [0] * len(watched)
+            peaks = np.zeros((len(watched), 2))
 
             def is_done() -> bool:
-                peaks[:] = map(max, peaks, map(_resident, watched))  # noqa: B023
+                np.maximum(peaks, list(map(_memory, watched)), out=peaks)  # noqa: B023
                 return all(process.poll() is not None for process in watched)  # noqa: B023
 
             federation.until(is_done, 900)
@@ -42,14 +43,17 @@ def measure(scratch: Path, repeats: int) -> None:
                 model,
                 str(edges),
                 str(clients),
-                *(f"{peak / 1e6:.0f}" for peak in peaks),
+                *(f"{own:.0f} ({resident:.0f})" for own, resident in peaks / 1e6),
                 f"{seconds:.2f}",
             ]
         )
-    memory = [f"{role}, MB" for role in ("Global server", "Edge", "Client")]
+    memory = [f"{role}, MB (resident)" for role in ("Global server", "Edge", "Client")]
     print_table(["Model", "Edges", "Clients", *memory, "Seconds a round"], rows)
 
 
-def _resident(process: "subprocess.Popen[bytes]") -> int:
-    """With its libraries counted whole, as on a machine of its own."""
-    return psutil.Process(process.pid).memory_info().rss if process.poll() is None else 0
+def _memory(process: "subprocess.Popen[bytes]") -> tuple[int, int]:
+    """Its own pages, and those with the libraries' files, which the system can drop and reread."""
+    if process.poll() is not None:
+        return 0, 0
+    used = psutil.Process(process.pid).memory_info()
+    return used.rss - getattr(used, "shared", 0), used.rss
