@@ -68,7 +68,7 @@ class Bundle:
         self.result = self.path / "result"
         self.history = self.path / "history"
         self.status = self.path / "status.json"
-        self.scratch = self.path / "scratch"
+        self.scratch = self.path / ".hedgerow-scratch"
 
     def participant(self) -> Participant:
         if not self.description.is_file():

@@ -61,7 +61,7 @@ def _is_local(key: str, value: str, is_zoo: bool) -> bool:
         return value not in DATA_SETS and value not in medical.catalogue()
     if key in ("model.name", "model.backbone") and value.startswith(zoo.PREFIXES):
         return not re.fullmatch(r"\w+:[\w.]+", value)  # timm can read a model from anywhere
-    if key == "model.device":
+    if key in ("model.device", "model.arguments.device"):  # PennyLane has remote ones
         return not value.startswith(("default.", "lightning."))
     if key == "model.weights" or (key.startswith("model.") and is_zoo):
         return key not in ("model.train", "model.global_pool")  # timm's options take files

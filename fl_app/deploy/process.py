@@ -132,7 +132,8 @@ def _ticking(bundle: Bundle, status: Status, chores: list[Callable[[], None]]) -
         written, is_last = "", False
         while not is_last:
             is_last = ended.wait(_TICK_SECONDS)
-            with suppress(OSError, RuntimeError):  # a full disk, or a dict that changed meanwhile
+            # A full disk, or members that changed while they were being read.
+            with suppress(OSError, RuntimeError, LookupError):
                 for chore in chores:
                     chore()
                 if (text := status.model_dump_json()) != written:

@@ -19,7 +19,7 @@ from fl_app.errors import RunError
 from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime
 from fl_app.tiers.flower_client import answer_as_app
-from fl_app.tiers.local_test import local_tests
+from fl_app.tiers.local_evaluation import local_tests
 from strategies.metrics import EXAMPLES
 from strategies.plugins import describe
 from strategies.state import Memory, constants_of

@@ -84,7 +84,7 @@ def test_sites_that_stay_serve_own_tables_through_changes_of_members_and_experim
         shutil.copytree(
             tmp_path / "bundles",
             tmp_path / "master",
-            ignore=shutil.ignore_patterns("run", "history", ".*", "scratch"),
+            ignore=shutil.ignore_patterns("run", "history", ".*"),
         )
         federation.issue("master")
         shutil.copytree(tmp_path / "master/erin", federation.bundle("erin").path)

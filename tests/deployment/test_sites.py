@@ -126,6 +126,7 @@ def test_frozen_weights_from_an_earlier_run_are_checked_and_kept_with_the_result
         ("model", {"name": "HOME/trap.py:build"}),
         ("model", {"name": "own.py:system", "command": "touch sprung"}),
         ("model", {"name": "quantum", "qnode": "HOME/trap.py:build"}),
+        ("model", {"name": "quantum", "arguments": {"device": "elsewhere.remote"}}),
         ("model", {"name": "timm:local-dir:HOME"}),
         ("model", {"name": "timm:test_resnet", "checkpoint_path": "trap"}),
         ("model", {"name": "cnn", "weights": "HOME"}),

@@ -136,5 +136,11 @@ def test_bundles_start_and_resume_their_run_to_the_simulations_weights(old):
         assert federation.run.completed_rounds() < 3
         federation.start(*NAMES)
         federation.finish()
-        federation.assert_equals_its_simulation()
+        simulated = run_here(RunFolder.create(old.home / "simulated", federation.run.config))
+        # Its first rounds had another matrix library.
+        assert_close(weights_of(federation.run), weights_of(simulated), 1e-3)
+        real, expected = (
+            [r["kept"] for r in run.decisions()] for run in (federation.run, simulated)
+        )
+        assert real == expected
         assert "alice" in federation.run.clients_file.read_text()
