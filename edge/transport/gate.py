@@ -9,6 +9,7 @@ import logging
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -54,8 +55,9 @@ class Node:
     errand: Errand | None = None
     heard: float | None = None
     """When it last called. None until it has activated, and once it has left."""
-    process: str = ""
+    process: str | None = None
     """Tells the last process to activate with this key from any other that has the key too."""
+    displaced: deque[str | None] = field(default_factory=lambda: deque(maxlen=10))
     is_working: bool = False
     """It has taken a message, and not asked for another."""
     news: str = ""
@@ -65,6 +67,12 @@ class Node:
     @property
     def is_connected(self) -> bool:
         return self.has_called_within(_SILENT_SECONDS)
+
+    def take_over(self, process: str) -> None:
+        """A new process does at once, as after a kill. An earlier one waits for silence."""
+        if process != self.process and not (process in self.displaced and self.is_connected):
+            self.displaced.append(self.process)
+            self.process = process
 
     def has_called_within(self, seconds: float) -> bool:
         return self.heard is not None and time.monotonic() - self.heard < seconds
@@ -77,7 +85,7 @@ class RefusalError(Exception):
 
 def _refuse_displaced(node: Node, request: Request) -> None:
     if request.headers.get(protocol.PROCESS, "") != node.process:
-        raise RefusalError(protocol.DISPLACED, "another process has connected with this site's key")
+        raise RefusalError(423, "another process has connected with this site's key")
 
 
 class Gate:
@@ -150,7 +158,7 @@ class Gate:
         if call != "activate-node" and node.heard is None:
             raise RefusalError(protocol.RESTARTED, "this server has restarted")
         if call == "activate-node":
-            node.process = request.headers.get(protocol.PROCESS, "")
+            node.take_over(request.headers.get(protocol.PROCESS, ""))
         _refuse_displaced(node, request)
         body = bytearray()
         async for chunk in request.stream():

@@ -12,7 +12,7 @@ MOST_AHEAD, MOST_BEHIND = 4, 280
 """Seconds, just inside what Flower allows the time in a signature."""
 SKEWED = "this machine's clock is"
 CLOCK, NEWS, PROCESS = "hedgerow-clock", "hedgerow-news", "hedgerow-process"
-RESTARTED, TOO_LATE, DISPLACED = 409, 410, 423
+RESTARTED, TOO_LATE = 409, 410
 WRAPPING = 4096
 """Bytes that Flower's objects add to a reply."""
 

@@ -197,8 +197,6 @@ class Uplink:
         return reason + ", through the proxy that HTTPS_PROXY names" * bool(has_proxy)
 
     def _note(self, error: LinkError) -> None:
-        if error.status == protocol.DISPLACED:
-            raise error
         if error.status == protocol.TOO_LATE:
             log.info("Too late: %s. If that recurs, its server's `deadline` is too short", error)
             return

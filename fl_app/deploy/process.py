@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from edge.transport.uplink import LinkError, Uplink
+from edge.transport.uplink import Uplink
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.status import Status
 from fl_app.errors import InputError, RunError, explanation
@@ -82,10 +82,7 @@ def _serve(site: "Site", chores: list[Callable[[], None]], news: Callable[[], st
         status.connected, status.problem = not uplink.problem, uplink.problem
 
     chores.append(note_link)
-    try:
-        uplink.serve(site)
-    except LinkError as error:
-        raise InputError(f"{error}. A bundle runs in one place at a time") from error
+    uplink.serve(site)
     if site.refusal:
         raise site.refusal
 

@@ -65,7 +65,7 @@ class Server:
             return wrapped(encode(body)), request.kind == "stop"
 
         def serve():
-            with suppress(RuntimeError, uplink.LinkError):  # once closed, or displaced
+            with suppress(RuntimeError):  # which closing its client raises
                 link.serve(handle)
 
         self.stack.callback(link._http.close)
@@ -220,12 +220,16 @@ def test_a_node_that_restarts_mid_round_gets_its_message_again(server):
     assert server.calls == [(0, 1)] * 2
 
 
-def test_of_two_processes_with_one_key_the_first_ends(server):
-    server.node(0, lambda *_: Reply(error="the first"))
+def test_of_two_processes_with_one_key_the_first_stands_by(server):
+    first = server.node(0, lambda *_: Reply(error="the first"))
     second = server.node(0)
     wait_for(lambda: second.problem is None, 30)
     assert server.ask(0)[0].model
-    wait_for(lambda: not server.threads[0].is_alive(), 30)
+    wait_for(lambda: "another process" in (first.problem or ""), 30)
+    assert server.ask(0)[0].model
+    server.remote.tell([RoundRequest(kind="stop", nodes=[0])], Envelope(), 60)
+    wait_for(lambda: first.problem is None, 30)
+    assert server.ask(0)[0].error == "the first"
 
 
 @pytest.mark.parametrize("values", [np.random.default_rng(0).random(400_000), np.zeros(4_000_000)])
