@@ -88,6 +88,15 @@ def _refuse_displaced(node: Node, request: Request) -> None:
         raise RefusalError(423, "another process has connected with this site's key")
 
 
+async def _body_of(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_REQUEST:
+            raise RefusalError(413, f"a request may have {_LARGEST_REQUEST} bytes")
+    return bytes(body)
+
+
 class Gate:
     def __init__(self, cap: int) -> None:
         """`cap` is the bytes allowed for a reply."""
@@ -160,11 +169,7 @@ class Gate:
         if call == "activate-node":
             node.take_over(request.headers.get(protocol.PROCESS, ""))
         _refuse_displaced(node, request)
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > _LARGEST_REQUEST:
-                raise RefusalError(413, f"a request may have {_LARGEST_REQUEST} bytes")
+        body = await _body_of(request)
         if call == "activate-node":
             self.superlink.release(node.id)
             log.info("%s has connected", node.name)
@@ -177,8 +182,8 @@ class Gate:
             await self._await_errand(node)
             _refuse_displaced(self._caller(request), request)  # or revoked, meanwhile
         elif call.startswith("push"):
-            note = self._expect(node, call, bytes(body))
-        response = await self._pass_on(request, bytes(body))
+            note = self._expect(node, call, body)
+        response = await self._pass_on(request, body)
         if note and response.status_code == 200:
             with self.changed:
                 note(bytes(response.body))

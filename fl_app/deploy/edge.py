@@ -1,16 +1,14 @@
 """A deployed edge: a node of the global server's SuperLink, and the host of its clients' own."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from clients.data.names import tidy
 from edge.messages import EdgeReport, Envelope, Notices, Reply, RoundRequest
 from edge.transport.remote_nodes import NotReadyError
 from fl_app.deploy.history import History
 from fl_app.deploy.hosting import STOP_SECONDS, Host, recent
 from fl_app.deploy.local_data import LocalData
-from fl_app.deploy.refusals import CANNOT
+from fl_app.deploy.refusals import CANNOT, note_refusal
 from fl_app.deploy.results import keep_model
 from fl_app.deploy.roll import member_status, own_standing
 from fl_app.deploy.setup import RunSetup
@@ -21,8 +19,6 @@ from fl_app.runs.clients_table import EDGE_DROPPED
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
 from strategies import registry
-
-log = logging.getLogger("hedgerow")
 
 
 class Edge(Site):
@@ -61,7 +57,8 @@ class Edge(Site):
                 notices=lambda client: self._told(client, request),
                 deadlines=self.host.patience(runtime.config, request),
             )
-            self._note_refusals(replies, names)
+            for client, reply in replies.items():
+                note_refusal(self._refusals, client, names[client], reply.error)
             return replies
 
         try:
@@ -101,15 +98,6 @@ class Edge(Site):
 
     def _told(self, client: int, request: RoundRequest) -> Notices:
         return {client: recent(self.notices[client], request)} if client in self.notices else {}
-
-    def _note_refusals(self, replies: dict[int, Reply], names: dict[int, str]) -> None:
-        for client, reply in replies.items():
-            why = tidy(reply.error or "")[:400]
-            if not why.startswith(CANNOT):
-                self._refusals.pop(client, None)
-            elif why != self._refusals.get(client):
-                self._refusals[client] = why
-                log.info("%s %s", names[client], why)
 
     def _refusals_of(self, names: dict[int, str]) -> dict[int, str]:
         return {client: why for client, why in self._refusals.items() if client in names}

@@ -77,7 +77,8 @@ class Host:
         except (InputError, OSError) as error:
             if self._read:
                 log.info("Keeping the members as they are: %s", error)
-            self._read *= isinstance(error, InputError)
+            if isinstance(error, OSError):  # so that a missing file is told of once
+                self._read = b""
             return
         self._apply(participant, participant.hosting)
         for verb, now, then in (

@@ -180,10 +180,11 @@ def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
     for name in plan.edges:
         roster.edges.setdefault(name, len(roster.edges))
     present = {name: sorted(roster.clients[c] for c in e.clients) for name, e in plan.edges.items()}
+    sites = plan.sites()
     return Layout(
         clients=simulated.clients,
         edges=[present.get(name, []) for name in roster.edges] if plan.edges else [],
-        names={number: name for name, number in roster.clients.items() if name in plan.sites()},
+        names={number: name for name, number in roster.clients.items() if name in sites},
         edge_names=list(roster.edges) if plan.edges else [],
     )
 

@@ -1,6 +1,5 @@
 """The edges or clients below a deployed global server, and all that it knows of them."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +8,11 @@ from clients.data.names import listed, tidy
 from edge.messages import Envelope, Notices, Reply, RoundRequest
 from fl_app.config.schema import Config
 from fl_app.deploy.hosting import Host, recent
-from fl_app.deploy.refusals import CANNOT
+from fl_app.deploy.refusals import note_refusal
 from fl_app.deploy.roll import News, member_status, own_standing
 from fl_app.deploy.status import MemberStatus, Status
 from fl_app.errors import RunError
 from fl_app.experiment.topology import Layout
-
-log = logging.getLogger("hedgerow")
 
 _MOST_UNKNOWN = 1000
 """Ids beyond those in the server's own bundle that its edges may report."""
@@ -100,11 +97,7 @@ class Members:
                     layout.name(None, n): reply.report.refusals.get(n) for n in layout.edges[member]
                 }
             for name, error in told.items():
-                if not (why := tidy(error or "")[:400]).startswith(CANNOT):
-                    self.refusals.pop(name, None)
-                elif why != self.refusals.get(name):
-                    self.refusals[name] = why
-                    log.info("%s %s", name, why)
+                note_refusal(self.refusals, name, name, error)
 
     def join(self, number: int) -> None:
         """Have every site check the run, and fail at once if too few can take part."""

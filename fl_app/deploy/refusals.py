@@ -3,16 +3,22 @@
 An error about data may quote cells and file names, so none of its words are passed on.
 """
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeVar
 
-from clients.data.names import listed
+from clients.data.names import listed, tidy
 from clients.errors import DataError
 from clients.tables.spec import TableSpec
 from fl_app.deploy.setup import RunSetup
 from fl_app.errors import InputError
 from strategies.plugins import PluginError
+
+log = logging.getLogger("hedgerow")
+
+Site = TypeVar("Site")
 
 CANNOT = "cannot take part: "
 
@@ -30,6 +36,15 @@ class UnknownClassesError(InputError):
             if is_a_class
             else f"{unknown.total():,} of its examples have a class {theirs}"
         )
+
+
+def note_refusal(known: dict[Site, str], site: Site, name: str, error: str | None) -> None:
+    """Keep `known` in step with a site's latest answer, and log a reason when it is new."""
+    if not (why := tidy(error or "")[:400]).startswith(CANNOT):
+        known.pop(site, None)
+    elif why != known.get(site):
+        known[site] = why
+        log.info("%s %s", name, why)
 
 
 def public_reason(error: BaseException, setup: RunSetup | None) -> str:

@@ -46,9 +46,8 @@ def keep_figures(folder: RunFolder, row: Mapping[str, Any], dropped: Mapping[int
     write_atomically(folder.clients_file, csv_text([list(row), list(row.values())]))
     write_atomically(folder.path / "dropped.csv", csv_text([("round", "reason"), *dropped.items()]))
     if None not in (figures := [row[key] for key in ACCURACIES]):
-        published, personal, alone = figures
         log.info(
             "On its local test, the final model scores %s, its personal model %s, "
             "and one trained here alone %s",
-            *(f"{figure:.1%}" for figure in (published, personal, alone)),
+            *(f"{figure:.1%}" for figure in figures),
         )

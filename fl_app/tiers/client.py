@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from safetensors.numpy import save
 
 from clients.attacks.base import Attack
@@ -72,9 +71,9 @@ def _test(
     """Only figures are answered. A personal model stays in its client's state."""
     tests = {n: test for n in request.nodes if (test := clients[n].local_test)}
     figures: dict[int, dict[str, float]] = {n: {} for n in request.nodes}
-    size = runtime.stack_size if tests else 1
-    for stack in stacks_of([len(clients[n].examples) for n in tests], size):
-        nodes = np.array(list(tests))[stack].tolist()
+    tested, size = list(tests), runtime.stack_size if tests else 1
+    for stack in stacks_of([len(clients[n].examples) for n in tested], size):
+        nodes = [tested[position] for position in stack]
         training = {n: clients[n].resident for n in nodes}
         found, personal = local_tests(
             runtime, request, training, {n: runtime.place(tests[n]) for n in nodes}
