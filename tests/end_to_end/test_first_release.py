@@ -1,7 +1,5 @@
 """What 0.1.0 stored, written by its own code from the repository's history, opens today."""
 
-import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -13,44 +11,28 @@ import yaml
 from PIL import Image
 
 from fl_app.runs.folder import RunFolder
+from tests.end_to_end.releases import (
+    Release,
+    assert_a_sweep_keeps_its_table,
+    continued,
+    today,
+    unharmed,
+)
 from tests.manual import blocks, write_examples
-from tests.processes import assert_all_end, family, hedgerow, sets, wait_for
+from tests.processes import hedgerow, sets
 from tests.rehearsal import NAMES, Rehearsal
-from tests.support import ROOT, SMALL, assert_close, new_run, run_here, weights_of, write_pictures
+from tests.support import SMALL, assert_close, new_run, run_here, weights_of, write_pictures
 
 pytestmark = pytest.mark.slow
 
-RELEASE = "d352351"
 STATEFUL = (
     f"{SMALL} rounds=40 edge=accuracy-filter server=fedadam model.batch_norm=true data.size=6"
 )
 
 
-class Release:
-    def __init__(self, home):
-        self.home = home
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            pytest.skip(f"this copy has no commit {RELEASE}")
-        (source := home / "source").mkdir()
-        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
-        self.env = os.environ | {"PYTHONPATH": str(source)}
-
-    def start(self, *arguments):
-        script = f"import fl_app.cli as c; assert {str(self.home)!r} in c.__file__; c.main()"
-        command = [sys.executable, "-P", "-c", script, *map(str, arguments)]
-        return subprocess.Popen(command, cwd=self.home, env=self.env, stdout=subprocess.PIPE)
-
-    def run(self, *arguments):
-        process = self.start(*arguments)
-        output = process.communicate(timeout=600)[0].decode()
-        assert process.returncode == 0, output
-        return output
-
-
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    return Release(tmp_path_factory.mktemp("release"))
+    return Release("d352351", "fl_app.cli", tmp_path_factory.mktemp("release"))
 
 
 def test_a_finished_run_on_16_bit_files_reports_and_predicts_as_it_did(old):
@@ -59,45 +41,32 @@ def test_a_finished_run_on_16_bit_files_reports_and_predicts_as_it_did(old):
         Image.fromarray(np.asarray(Image.open(file))[..., 0].astype(np.uint16) * 99).save(file)
     old.run("run", *sets(f"{SMALL} data.name=scans"), "--out", "finished")
     folder, files = RunFolder(old.home / "finished"), files[::9]
-    records = {file: file.read_bytes() for file in folder.path.glob("*.*") if file.stem != "report"}
-    assert hedgerow("predict", folder.path, *files) == old.run("predict", folder.path, *files)
-    assert "complete already" in hedgerow("resume", folder.path)
-    assert f"{folder.summary()['accuracy_last5']:.1%}" in hedgerow("report", folder.path)
-    assert records == {file: file.read_bytes() for file in records}
+    with unharmed(folder.path):
+        assert today("predict", folder.path, *files) == old.run("predict", folder.path, *files)
+        assert "complete already" in hedgerow("resume", folder.path)
+        assert f"{folder.summary()['accuracy_last5']:.1%}" in today("report", folder.path)
 
 
 def test_a_killed_run_resumes_to_the_weights_that_its_release_reaches(old):
     folder = RunFolder(old.home / "killed")
-    with old.start("run", *sets(STATEFUL), "--out", folder.path) as process:
-        wait_for(lambda: folder.completed_rounds() >= 25)
-        children = family(process)
-        process.kill()
-    assert_all_end(children)
-    assert folder.completed_rounds() < 40
-    assert "interrupted after" in hedgerow("report", folder.path)
+    old.kill_in_mid_run([["run", *sets(STATEFUL), "--out", folder.path]], folder, after_round=25)
+    assert "interrupted after" in today("report", folder.path)
     twin = RunFolder(shutil.copytree(folder.path, old.home / "twin"))
     old.run("resume", twin.path)
-    hedgerow("resume", folder.path)
+    with continued(folder):
+        hedgerow("resume", folder.path)
     # Another matrix library rounds otherwise.
     assert_close(weights_of(folder), weights_of(twin), 1e-3)
     for key in ("status", "rounds", "accuracy_last5", "honest_kept"):
         assert folder.summary()[key] == twin.summary()[key]
     hedgerow("resume", folder.path, "--rounds", 41)
-    hedgerow("export", folder.path, "--best", "--out", old.home / "model.pt2")
+    today("export", folder.path, "--best", "--out", old.home / "model.pt2")
     assert {len(row) for row in folder.decisions()} == {10}
     assert len(folder.clients_file.read_text().splitlines()) == 9
 
 
 def test_a_sweep_gives_its_table_and_is_swept_again_with_nothing_lost(old):
-    arguments = ["sweep", "quickstart", *sets(f"{SMALL} seed=0"), "--out", old.home / "sweep"]
-    table = [line for line in old.run(*arguments).splitlines() if line.startswith("40% label")]
-    assert len(table) == 2
-    assert set(table) <= set(hedgerow("report", old.home / "sweep").splitlines())
-    first = json.loads((old.home / "sweep/sweep.json").read_text())["runs"]
-    assert "2 earlier runs" in hedgerow(*arguments)
-    assert set(table) <= set(
-        hedgerow("report", *(old.home / "sweep" / run for run in first), cwd=old.home).splitlines()
-    )
+    assert_a_sweep_keeps_its_table(old)
 
 
 def test_every_example_in_its_manual_still_runs(old):
@@ -124,18 +93,11 @@ def test_bundles_start_and_resume_their_run_to_the_simulations_weights(old):
     ) as federation:
         (old.home / "federation.yaml").write_text(yaml.safe_dump(federation.plan, sort_keys=False))
         old.run("deploy", "init", "federation.yaml", "--out", "bundles")
-        first = [old.start("deploy", "start", federation.bundle(name).path) for name in NAMES]
-        try:
-            wait_for(federation.run.completed_rounds)
-        finally:
-            children = [child for process in first for child in family(process)]
-            for process in first:
-                process.kill()
-                process.communicate()
-        assert_all_end(children)
-        assert federation.run.completed_rounds() < 3
-        federation.start(*NAMES)
-        federation.finish()
+        starts = [["deploy", "start", federation.bundle(name).path] for name in NAMES]
+        old.kill_in_mid_run(starts, federation.run, after_round=1)
+        with continued(federation.run):
+            federation.start(*NAMES)
+            federation.finish()
         simulated = run_here(RunFolder.create(old.home / "simulated", federation.run.config))
         # Its first rounds had another matrix library.
         assert_close(weights_of(federation.run), weights_of(simulated), 1e-3)
