@@ -107,6 +107,11 @@ class Aggregator(Strategy):
     """Whether it has something to add in a chain even when the stage before it keeps nobody."""
     _evaluates = True
 
+    @property
+    def needs_each_update(self) -> bool:
+        """Whether it tells senders apart, which it cannot do after a stage that blends them."""
+        return self.needs_validation and not self.optimises
+
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         """Whom to send what in this round, given the sampled nodes and the current model."""
         return [replace(offer, settings=offer.settings | {"server-round": number})]

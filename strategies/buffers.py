@@ -25,7 +25,7 @@ def checked_buffers(
     old = {name: values for name, values in model.items() if name not in context.parameters}
     if all(np.array_equal(each[name], old[name]) for each in sent for name in old):
         return {}
-    trusted = old | _measured(context, model)
+    trusted = old | measured_statistics(context, model)
     mean = weighted_mean(
         [{name: _bounded(each[name], trusted[name]) for name in old} for each in sent], shares
     )
@@ -42,12 +42,16 @@ def _bounded(values: Vector, trusted: Vector) -> Vector:
     return (anchor + clipping_factors(norms(step[None]), radius) * step).reshape(trusted.shape)
 
 
-def _measured(context: StrategyContext, model: Weights) -> Weights:
+def running_statistics(model: Weights) -> list[str]:
+    return [name for name in model if name.endswith((".running_mean", ".running_var"))]
+
+
+def measured_statistics(context: StrategyContext, model: Weights) -> Weights:
     """The statistics of the validation examples, in each layer that keeps running ones."""
-    count, endings = len(context.labels), (".running_mean", ".running_var")
-    names = [name for name in model if name.endswith(endings)]
-    if not (names and context.module and context.inputs and count > 1):
+    count, names = len(context.labels), running_statistics(model)
+    if not (names and context.can_run_model):
         return {}
+    assert context.module and context.inputs
     import torch
 
     with context.module(model) as module, torch.no_grad():

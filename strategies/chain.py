@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from strategies.arrays import Weights, cast_like
 from strategies.base import Aggregator, Instruction, Outcome, Verdict, kept_of
+from strategies.order import refuse_bad_order
 from strategies.updates import Update, mean_metrics
 
 
@@ -14,10 +15,17 @@ class Chain(Aggregator):
     A server optimiser takes the first one's result too, and so keeps its weights and bounds.
     """
 
-    def __init__(self, first: Aggregator, then: Aggregator) -> None:
+    def __init__(self, first: Aggregator, then: Aggregator, *, checks_order: bool = True) -> None:
+        if checks_order:
+            refuse_bad_order([(_name(stage), stage) for stage in _stages(first) + _stages(then)])
         self.first, self.then = first, then
+        self.blends = first.blends or then.blends
         self.optimises = first.optimises
         self.needs_no_update = first.needs_no_update or then.needs_no_update
+
+    @property
+    def needs_each_update(self) -> bool:
+        return self.first.needs_each_update or self.then.needs_each_update
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         if not (earlier := self.first.instruct(number, offer)):
@@ -33,6 +41,11 @@ class Chain(Aggregator):
                 return Outcome(None, verdicts)
             return Outcome(self.then.aggregate(model, [_as_one(model, [])]).model, verdicts)
         is_unspoken = not kept or any(verdict.kept is None for verdict in verdicts)
+        if kept and is_unspoken and not self.first.blends and self.then.needs_each_update:
+            raise ValueError(
+                f"{_name(self.first)} does not say which updates it keeps, so the filter after it "
+                "would see only one combined update. Return verdicts, or put the filter first"
+            )
         hands_on_result = self.first.blends or self.then.optimises or is_unspoken
         if hands_on_result:
             passed = [_as_one(cast_like(first.model, model), kept)]
@@ -46,6 +59,16 @@ class Chain(Aggregator):
             later = {update.sender: judged[0] for update in kept if judged[0].kept is False}
         both = [_joined(v, later.get(u.sender)) for u, v in zip(updates, verdicts, strict=True)]
         return Outcome(second.model, both)
+
+
+def _stages(strategy: Aggregator) -> list[Aggregator]:
+    if isinstance(strategy, Chain):
+        return _stages(strategy.first) + _stages(strategy.then)
+    return [strategy]
+
+
+def _name(strategy: Aggregator) -> str:
+    return type(getattr(strategy, "__wrapped__", strategy)).__name__
 
 
 def _as_one(result: Weights, kept: Sequence[Update]) -> Update:

@@ -34,7 +34,7 @@ class StrategyContext:
     """
 
     rng: np.random.Generator
-    """Derived from the seed, the round and the edge."""
+    """The source of all of a strategy's randomness. In a simulation, it derives from the seed."""
 
     classes: Sequence[str] = ()
     """Their names, by label."""
@@ -44,6 +44,11 @@ class StrategyContext:
 
     inputs: Callable[[NDArray[np.int64]], "Tensor"] | None = None
     """These rows of the validation examples, as that model takes them."""
+
+    @property
+    def can_run_model(self) -> bool:
+        """Whether there is a PyTorch model, and a batch of validation examples to run it on."""
+        return bool(self.module and self.inputs) and len(self.labels) > 1
 
     def class_name(self, label: int) -> str:
         name = self.classes[label] if label < len(self.classes) else str(label)

@@ -23,6 +23,7 @@ class Flame(VectorRule):
     """Keeps the majority's cluster of models, clips it to the median length, and adds noise."""
 
     blends = True  # the noise is only in its result
+    needs_each_update = True
 
     @checked
     def __init__(self, context: StrategyContext, *, noise: NonNegativeFloat = 0.001) -> None:

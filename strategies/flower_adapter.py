@@ -25,17 +25,17 @@ from strategies.flower_private import FedOpt, Run, allow_messages, with_id
 from strategies.metrics import CLIENT_COUNT, EXAMPLES
 from strategies.state import parts_of
 from strategies.updates import Update, mean_metrics
-from strategies.vectors import changes, norms
 
 # The round samples the nodes, so Flower's strategies must take all that their Grid shows.
 TAKE_EVERY_NODE = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1}
-PRIVATE = (
+_PRIVATE = (
     flower.DifferentialPrivacyServerSideFixedClipping,
     flower.DifferentialPrivacyServerSideAdaptiveClipping,
     flower.DifferentialPrivacyClientSideFixedClipping,
     flower.DifferentialPrivacyClientSideAdaptiveClipping,
 )
-_BLENDING = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg, *PRIVATE)
+_BLENDING = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg)
+_ROBUST = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.MultiKrum)
 _global_generator = threading.RLock()
 
 
@@ -63,6 +63,11 @@ class FlowerAdapter(Aggregator):
             vars(each).update(TAKE_EVERY_NODE)
         self._round = 0
 
+    @property
+    def needs_each_update(self) -> bool:
+        scores_updates = getattr(self.__wrapped__, "needs_validation", False) and not self.optimises
+        return scores_updates or isinstance(self.__wrapped__, _ROBUST)
+
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         allow_messages()
         self._round, settings = number, ConfigRecord(dict(offer.settings))
@@ -71,16 +76,6 @@ class FlowerAdapter(Aggregator):
             return instructions_in(self.__wrapped__.configure_train(number, arrays, settings, grid))
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        if not isinstance(self.__wrapped__, PRIVATE):
-            return self._aggregate(model, updates)
-        # Flower's clipping divides by an update's length, so one free rider would end the run.
-        moved = [u for u in updates if norms(changes(model, [u], list(model))) > 1e-18]
-        outcome = self._aggregate(model, moved) if moved else Outcome(None)
-        judged = dict(zip((update.sender for update in moved), outcome.verdicts, strict=True))
-        unchanged = dropped("it returned the model unchanged")
-        return Outcome(outcome.model, [judged.get(update.sender, unchanged) for update in updates])
-
-    def _aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
         strategy, used = self.__wrapped__, set[int]()
 
         def note_used(contents: list[RecordDict], key: str) -> MetricRecord:
@@ -117,7 +112,7 @@ class FlowerAdapter(Aggregator):
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:
-        """Flower's differential privacy draws its noise from NumPy's global generator."""
+        """A strategy written for Flower has no context, and draws from NumPy's global generator."""
         with _global_generator:
             np.random.seed(self.setting.rng.spawn(1)[0].integers(2**32, size=8))
             yield
@@ -136,8 +131,6 @@ class FlowerAdapter(Aggregator):
         if type(strategy) is flower.MultiKrum and "num_nodes_to_select" not in setting.options:
             attackers = counts.get("num_malicious_nodes", strategy.num_malicious_nodes)
             counts["num_nodes_to_select"] = max(1, count - attackers)
-        if isinstance(strategy, PRIVATE):  # the noise must cover those who did reply
-            counts["num_sampled_clients"] = count
         return counts
 
     def _statistics(self, aggregate: Weights, kept: Sequence[Update]) -> Weights:
@@ -154,6 +147,10 @@ def needs_adapter(strategy: flower.Strategy) -> bool:
     """An `Aggregator` that overrides Flower's methods expects them to be called."""
     methods = ("configure_train", "aggregate_train")
     return any(getattr(type(strategy), name) is not getattr(Aggregator, name) for name in methods)
+
+
+def uses_flowers_privacy(strategy: flower.Strategy) -> bool:
+    return any(isinstance(each, _PRIVATE) for each in _with_inner(strategy))
 
 
 def takes_attacker_count(kind: type[flower.Strategy]) -> bool:

@@ -30,6 +30,7 @@ class GeometricMedian(VectorRule):
     """The point with the least total distance to the updates."""
 
     blends = True
+    needs_each_update = True
 
     @checked
     def __init__(

@@ -10,7 +10,13 @@ from strategies.base import Aggregator
 from strategies.chain import Chain
 from strategies.context import StrategyContext
 from strategies.fedavg import FedAvg
-from strategies.flower_adapter import TAKE_EVERY_NODE, FlowerAdapter, Setting, needs_adapter
+from strategies.flower_adapter import (
+    TAKE_EVERY_NODE,
+    FlowerAdapter,
+    Setting,
+    needs_adapter,
+    uses_flowers_privacy,
+)
 from strategies.plugins import Catalogue, PluginError
 
 STRATEGIES = Catalogue(
@@ -43,10 +49,8 @@ STRATEGIES = Catalogue(
         "fedyogi": "flwr.serverapp.strategy:FedYogi",
         "fedavgm": "flwr.serverapp.strategy:FedAvgM",
         "qfedavg": "flwr.serverapp.strategy:QFedAvg",
-        "dp-fixed-clipping": "flwr.serverapp.strategy:DifferentialPrivacyServerSideFixedClipping",
-        "dp-adaptive-clipping": (
-            "flwr.serverapp.strategy:DifferentialPrivacyServerSideAdaptiveClipping"
-        ),
+        "dp-fixed-clipping": "strategies.noisy_mean:NoisyMean",
+        "dp-adaptive-clipping": "strategies.noisy_mean:AdaptiveNoisyMean",
     },
     aliases={"fedmedian": "median", "fedtrimmedavg": "trimmed-mean"},
 )
@@ -91,8 +95,16 @@ def create(
     offered = TAKE_EVERY_NODE | {"context": context, "strategy": then or FedAvg()}
     accepted = inspect.signature(kind).parameters
     strategy = kind(**{key: offered[key] for key in offered if key in accepted} | dict(options))
+    if uses_flowers_privacy(strategy):
+        raise PluginError(
+            "Flower's differential-privacy wrappers size their noise without regard to the mean "
+            "that is taken, and mishandle buffers. Use dp-fixed-clipping or dp-adaptive-clipping"
+        )
     if not isinstance(strategy, Aggregator) or needs_adapter(strategy):
         strategy = FlowerAdapter(
             strategy, Setting(context.parameters, context.rng, options, attackers)
         )
-    return Chain(strategy, then) if then and "strategy" not in accepted else strategy
+    if then is None or "strategy" in accepted:
+        return strategy
+    # A new config's order is checked as it is read. A stored run goes on in the order that it has.
+    return Chain(strategy, then, checks_order=False)

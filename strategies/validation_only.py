@@ -14,6 +14,7 @@ class ValidationOnly(Aggregator):
     """Asks no client, and trains on the validation examples that the defences see."""
 
     needs_validation = True
+    blends = True
 
     @checked
     def __init__(

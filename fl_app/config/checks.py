@@ -12,8 +12,8 @@ from fl_app.config.flower_project import learning_rate, resolved_app
 from fl_app.config.model_checks import resolved_model, with_model_defaults
 from fl_app.config.options import check_options, validate
 from fl_app.config.overrides import Settings, dotted, is_flat
-from fl_app.config.schema import Attack, Component, Config, Data, Topology
-from fl_app.config.strategy_checks import resolved_strategy
+from fl_app.config.schema import Attack, Component, Config, Data, Strategy, Topology
+from fl_app.config.strategy_checks import default_server, refuse_bad_chains, resolved_strategy
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.sources import holds_images, natural_clients
 from strategies.plugins import spelled_like, suggest
@@ -21,12 +21,15 @@ from strategies.plugins import spelled_like, suggest
 LOCAL_TEST = 0.2
 """The default, for clients that are real sites."""
 
-_AUDIT = "class-audit"
-_DEFAULT_NAMES = {"edge": _AUDIT, "server": "fedavg", "attack": "label-flip"}
+_DEFAULT_NAMES = {"edge": "class-audit", "server": "fedavg", "attack": "label-flip"}
+"""The server's stands in until the edges' strategy is known."""
 
 
-def check(settings: Settings) -> Config:
-    """Return the resolved config: names in their listed spelling, and every default filled in."""
+def check(settings: Settings, *, is_stored: bool = False) -> Config:
+    """Return the resolved config: names in their listed spelling, and every default filled in.
+
+    A stored run may go on with a chain that would be refused in a new one.
+    """
     for key, value in dotted(settings).items():
         with blaming(key):
             refuse_if_not_text(str(value))
@@ -35,16 +38,24 @@ def check(settings: Settings) -> Config:
     if config.outliers and config.outliers.data:
         resolved["outliers"]["data"] = _data_set("outliers.data", config.outliers.data)
     resolved["data"]["partition"] = _partition(config.data.partition)
+    edge, server = None, config.server
     if config.edge:
         resolved["edge"] = resolved_strategy("edge", config.edge, config)
-    resolved["server"] = resolved_strategy("server", config.server, config)
+        edge = Strategy.model_validate(resolved["edge"])
+    if "name" not in (settings.get("server") or {}):
+        name = default_server(edge, has_validation=bool(config.data.validation))
+        server = server.model_copy(update={"name": name})
+    resolved["server"] = resolved_strategy("server", server, config)
     if config.attack:
         resolved["attack"] = _attack(config.attack)
     if config.model:
         resolved["model"] = resolved_model(config.model, config)
     if config.tensorboard and not find_spec("tensorboard"):
         raise InputError("tensorboard: needs Hedgerow's `tensorboard` extra")
-    return Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
+    config = Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
+    if not is_stored:
+        refuse_bad_chains(config)
+    return config
 
 
 def _with_defaults(given: Settings) -> Settings:
@@ -57,11 +68,6 @@ def _with_defaults(given: Settings) -> Settings:
         _with_app_defaults(settings)
     if not is_flat(settings):
         settings.setdefault("edge", {})
-    edge = settings.get("edge")
-    if isinstance(edge, dict) and spelled_like(str(edge.get("name", _AUDIT)), [_AUDIT]):
-        server = settings.setdefault("server", {})
-        if isinstance(server, dict):
-            server.setdefault("name", _AUDIT)  # since an edge may lie too
     for key, name in _DEFAULT_NAMES.items():
         if isinstance(settings.get(key), dict):
             settings[key].setdefault("name", name)
@@ -71,7 +77,7 @@ def _with_defaults(given: Settings) -> Settings:
             data["partition"].setdefault("name", "iid")
         checked = _data(validate(Config, {"data": data, "calibrate": False}).data, is_app)
         settings["data"] = checked.model_dump()
-        count = 0 if is_app else natural_clients(checked)
+        count = 0 if is_app or _says_all_of_its_clients(given) else natural_clients(checked)
         if count and data.get("local_test") is None:
             settings["data"]["local_test"] = LOCAL_TEST
         if count and isinstance(topology := settings.setdefault("topology", {}), dict):
@@ -81,6 +87,13 @@ def _with_defaults(given: Settings) -> Settings:
         is_images = "name" in model or not isinstance(data, dict) or holds_images(checked)
         settings["model"] = with_model_defaults(model, "cnn" if is_images else "mlp")
     return settings
+
+
+def _says_all_of_its_clients(given: Settings) -> bool:
+    """Whether nothing is left to take from the data, which may be slow to read, or gone."""
+    topology = given.get("topology")
+    has_counts = isinstance(topology, dict) and {"clients", "edges"} <= topology.keys()
+    return has_counts and (given.get("data") or {}).get("local_test") is not None
 
 
 def _with_app_defaults(settings: Settings) -> None:

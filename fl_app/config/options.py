@@ -91,6 +91,12 @@ def _typed(key: str, annotation: Any, value: Any) -> Any:
         typed = TypeAdapter(annotation, config=_LENIENT).validate_python(value)
     except ValidationError as error:
         raise InputError(f"{key}: {explain(error.errors()[0])}") from error
+    except Exception as error:  # pydantic has several errors for annotations that it cannot use
+        wanted = inspect.formatannotation(annotation)
+        raise InputError(
+            f"{key}: a config cannot give a value of the type {wanted}. "
+            "Leave the option out, or have the code take a number, text, list or dict"
+        ) from error
     if isinstance(value, bool) and not isinstance(typed, bool):
         raise InputError(f"{key}: must be a number, not true or false")
     return typed

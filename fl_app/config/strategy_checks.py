@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+from flwr.serverapp.strategy import QFedAvg
 
 from edge.round import sample_size
 from fl_app.config.options import check_options, validate
@@ -10,8 +11,11 @@ from fl_app.config.overrides import Settings
 from fl_app.config.schema import Config, Strategy
 from fl_app.errors import InputError, blaming
 from strategies import registry
+from strategies.class_audit import ClassAudit
 from strategies.context import StrategyContext
 from strategies.flower_adapter import takes_attacker_count
+from strategies.noisy_mean import NoisyMean
+from strategies.order import refuse_bad_order
 from strategies.plugins import describe
 from strategies.state import Memory
 
@@ -31,6 +35,8 @@ def resolved_strategy(key: str, section: Strategy, config: Config) -> Settings:
     accepted, given, then = inspect.signature(kind).parameters, section.options, section.then
     if "strategy" in accepted and isinstance(given.get("strategy"), dict) and not then:
         then = validate(Strategy, given.pop("strategy"))  # Flower's word for it
+    if issubclass(kind, NoisyMean) and "accountant" in given:
+        raise InputError(f"{key}.accountant: {name} has none, and reports no epsilon. Leave it out")
     required = [option for option, p in accepted.items() if p.default is p.empty]
     given = {k: v for k, v in _implied(key, config).items() if k in required} | given
     options = check_options(
@@ -55,6 +61,36 @@ def resolved_strategy(key: str, section: Strategy, config: Config) -> Settings:
         "true_attacker_count": section.true_attacker_count,
         "then": then and resolved_strategy(f"{key}.then", then, config),
     }
+
+
+def default_server(edge: Strategy | None, has_validation: bool) -> str:
+    """A defence, except above edges with a rival named, which stays the textbook baseline."""
+    # A flat server faces the clients itself. An edge that audits may still lie to the server, and
+    # one that adds noise cannot filter its clients.
+    if edge is None or _has_stage(edge, ClassAudit) or _has_stage(edge, NoisyMean):
+        return "class-audit" if has_validation else "median"
+    return "fedavg"
+
+
+def refuse_bad_chains(config: Config) -> None:
+    """`config` is resolved, so each stage is known to build."""
+    for key, section in (("edge", config.edge), ("server", config.server)):
+        if section and section.then:
+            stages = [
+                (stage.name, registry.create(stage.name, stage.options, _NO_CONTEXT))
+                for stage in section.stages
+            ]
+            with blaming(key):
+                refuse_bad_order(stages)
+    if config.edge and _has_stage(config.edge, NoisyMean) and _has_stage(config.server, QFedAvg):
+        raise InputError(
+            "server: qfedavg weighs edges by their clients' losses, which the noise of "
+            f"{config.edge.label} does not cover. Use another strategy at the server"
+        )
+
+
+def _has_stage(section: Strategy, kind: type) -> bool:
+    return any(issubclass(registry.strategy_class(stage.name), kind) for stage in section.stages)
 
 
 def _implied(key: str, config: Config) -> Settings:

@@ -3,11 +3,12 @@ import sys
 
 import pytest
 
+from fl_app.config.checks import check
 from fl_app.config.loading import load_config, load_sweep, presets, read_document
 from fl_app.config.reference import with_current_table
 from fl_app.errors import InputError
 from fl_app.runs.folder import RunFolder
-from tests.support import ROOT, configured
+from tests.support import ROOT, configured, patients
 
 CLEAN = """\
 data:
@@ -106,6 +107,57 @@ def test_a_broken_file_names_the_cause(tmp_path, content, message):
 def test_a_bad_setting_names_its_key_and_cause(assignments, message):
     with pytest.raises(InputError, match=message):
         configured(assignments)
+
+
+@pytest.mark.parametrize("tier", ["edge", "server"])
+@pytest.mark.parametrize(
+    ("chain", "message"),
+    [
+        ("median class-audit", "class-audit cannot follow median.* Put class-audit before median"),
+        ("trigger-scan class-audit", "Put class-audit before trigger-scan"),
+        ("flame fedavg accuracy-filter", "accuracy-filter cannot follow flame"),
+        ("class-audit server-momentum multikrum", "multikrum cannot follow server-momentum"),
+        ("fedadam fltrust", "fltrust cannot follow fedadam"),
+        ("median trigger-scan", "one at the edges and the other at the server"),
+        ("trigger-scan geometric-median", "one at the edges and the other at the server"),
+    ],
+)
+def test_a_filter_that_would_see_one_combined_update_is_refused(tier, chain, message):
+    stages = [f"{tier}{'.then' * depth}={name}" for depth, name in enumerate(chain.split())]
+    with pytest.raises(InputError, match=f"{tier}: .*{message}"):
+        configured(*stages)
+
+
+def test_a_stored_run_keeps_a_chain_that_a_new_one_may_not_have():
+    stored = configured("edge=median").model_dump()
+    stored["edge"]["then"] = {"name": "class-audit"}
+    assert check(stored, is_stored=True).edge.label == "median then class-audit"
+
+
+@pytest.mark.parametrize("annotation", ["Ledger", "Ledger | None", "Budget", "list['Unknown']"])
+def test_an_option_of_a_type_that_a_config_cannot_give_is_named(tmp_path, annotation):
+    (file := tmp_path / "own.py").write_text(f"""
+import typing, pydantic
+from strategies.fedavg import FedAvg
+
+class Ledger(typing.Protocol):
+    def spend(self): ...
+
+class Budget(pydantic.BaseModel):
+    epsilon: float
+
+class Mine(FedAvg):
+    def __init__(self, ledger: {annotation} = None): ...
+""")
+    with pytest.raises(InputError, match=r"edge\.ledger: a config cannot give"):
+        configured(f"edge={file}:Mine edge.ledger=[rdp]")
+
+
+def test_a_resolved_config_is_checked_without_reading_its_data(tmp_path, monkeypatch):
+    patients(60).to_csv(file := tmp_path / "sites.csv", index=False)
+    config = configured(f"data={file} data.label=outcome data.client=site", preset=None)
+    monkeypatch.setattr("fl_app.experiment.sources.read_data", lambda *_: pytest.fail("it read"))
+    assert check(config.model_dump()) == config
 
 
 def test_checking_a_config_imports_nothing_slow():

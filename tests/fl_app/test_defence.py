@@ -158,11 +158,33 @@ def test_the_adaptive_attack_does_harm_and_one_on_buffers_needs_some(tmp_path):
         preflight(configured("attack=buffers"))
 
 
-def test_the_server_audits_by_default_only_above_audited_edges():
-    settings = ("", "edge=median", "topology.edges=0", "server.then=server-momentum")
-    assert [configured(setting, preset=None).server.name for setting in settings] == [
-        *("class-audit", "fedavg", "fedavg", "class-audit")
-    ]
+@pytest.mark.parametrize(
+    ("setting", "server"),
+    [
+        ("", "class-audit"),
+        ("server.then=server-momentum", "class-audit then server-momentum"),
+        ("topology.edges=0", "class-audit"),
+        ("topology.edges=0 server.then=server-momentum", "class-audit then server-momentum"),
+        ("topology.edges=0 data.validation=0", "median"),
+        ("topology.edges=0 server=fedavg", "fedavg"),
+        ("edge=dp-adaptive-clipping edge.noise_multiplier=1", "class-audit"),
+        ("edge=dp-adaptive-clipping edge.noise_multiplier=1 data.validation=0", "median"),
+        ("edge=fedprox edge.then=Class_Audit", "class-audit"),
+        ("edge=fedavg", "fedavg"),
+        ("edge=median", "fedavg"),
+    ],
+)
+def test_an_unnamed_server_defends_unless_the_edges_run_a_rival(setting, server):
+    assert configured(setting, preset=None).server.label == server
+
+
+def test_a_flat_federation_drops_a_site_with_wrong_labels_by_default(tmp_path):
+    table = patients(900)
+    is_ill = (table.outcome == "ill") ^ (table.site == "north")
+    table.assign(outcome=is_ill).to_csv(file := tmp_path / "sites.csv", index=False)
+    folder = run(tmp_path, f"data={file} data.label=outcome data.client=site topology.edges=0")
+    kept = pd.read_csv(folder.decisions_file).groupby("name").kept.mean()
+    assert kept["north"] < 0.3 and kept.drop("north").min() > 0.9
 
 
 def test_a_stored_validation_only_run_goes_on_without_augmentation():

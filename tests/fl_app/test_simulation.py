@@ -88,6 +88,7 @@ def test_the_records(simulate):
         "edge=accuracy-filter server=server-momentum",
         "edge=fedadam server=fedavgm server.server_momentum=0.5",
         "topology.edges=0 server=class-audit",
+        "edge=dp-adaptive-clipping edge.noise_multiplier=0.1 edge.then=fedadam",
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, strategies):
@@ -370,7 +371,8 @@ def test_preflight_refuses_and_remarks(monkeypatch):
         preflight(configured("model=resnet56 topology.clients=1000 topology.edges=1"))
     with pytest.raises(InputError, match=r"attack\.target is 10"):
         preflight(configured("attack=backdoor attack.target=10"))
-    assert "undefended" in preflight(configured("topology.edges=0")).overview.remarks[-1]
+    plain = configured("topology.edges=0 server=fedavg")
+    assert "undefended" in preflight(plain).overview.remarks[-1]
 
 
 def test_a_worker_needs_no_file_of_the_launchers(tmp_path):

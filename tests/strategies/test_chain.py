@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from flwr.serverapp import strategy as flower
@@ -75,28 +73,28 @@ def test_every_stage_instructs_the_clients():
     assert (sorted(sent.nodes), sent.settings) == ([0, 2], {"server-round": 3, "proximal-mu": 0.5})
 
 
-class Holder(flower.DifferentialPrivacyServerSideAdaptiveClipping):
-    def __init__(self):
-        super().__init__(flower.FedAdam(), noise_multiplier=0.1, num_sampled_clients=5)
+class Holder(flower.FedAvg):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def configure_train(self, *arguments):
+        return self.inner.configure_train(*arguments)
+
+    def aggregate_train(self, *arguments):
+        return self.inner.aggregate_train(*arguments)
 
 
 @pytest.mark.parametrize(
     "new",
     [
         lambda: built("centred-clipping", {"name": "median", "then": {"name": "fedadam"}}),
-        lambda: built(
-            "dp-adaptive-clipping",
-            {"name": "server-momentum"},
-            noise_multiplier=0.1,
-            num_sampled_clients=5,
-        ),
-        lambda: FlowerAdapter(Holder(), Setting(["w"], np.random.default_rng(0))),
+        lambda: built("dp-adaptive-clipping", {"name": "server-momentum"}, noise_multiplier=0),
+        lambda: FlowerAdapter(Holder(flower.FedAdam()), Setting(["w"], np.random.default_rng(0))),
     ],
 )
 def test_a_strategy_inside_another_keeps_its_state(new):
     def step(strategy, number):
-        if isinstance(strategy, FlowerAdapter):  # as a tier does when it builds one for a round
-            strategy.setting = replace(strategy.setting, rng=np.random.default_rng(number))
         return run(strategy, start=number, number=number).model["w"].tobytes()
 
     memory = Memory(whole := new())
@@ -106,10 +104,24 @@ def test_a_strategy_inside_another_keeps_its_state(new):
 
 
 def test_verdicts_come_out_through_a_wrapper():
-    wrapper = flower.DifferentialPrivacyServerSideFixedClipping(DropLarge(), 0, 80, 5)
+    wrapper = Holder(DropLarge())
     assert (
         not run(FlowerAdapter(wrapper, Setting(["w"], np.random.default_rng(0)))).verdicts[4].kept
     )
+
+
+def test_a_chain_made_in_python_refuses_a_filter_after_a_blend():
+    with pytest.raises(ValueError, match="Krum cannot follow FedMedian"):
+        Chain(Chain(DropLarge(), built("median")), built("krum"))
+
+
+def test_a_filter_after_a_stage_that_gives_no_verdicts_is_an_error():
+    class First(Aggregator):
+        def aggregate(self, model, updates):
+            return Outcome(updates[0].weights)
+
+    with pytest.raises(ValueError, match="First does not say which updates it keeps"):
+        run(Chain(First(), built("krum")))
 
 
 def test_a_wrong_number_of_verdicts_is_an_error():
