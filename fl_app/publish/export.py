@@ -7,6 +7,7 @@ import os
 import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
@@ -45,10 +46,11 @@ def export(
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
+        cure = "hedgerow.load_model runs any"
+        if write is _onnx:
+            cure = f".pt2 takes more kinds of model, and {cure}"
         raise InputError(
-            f"this model cannot be exported as {file.suffix} ({describe(cause):.200}). "
-            + ".pt2 takes more kinds of model, and " * (write is _onnx)
-            + "hedgerow.load_model runs any"
+            f"this model cannot be exported as {file.suffix} ({describe(cause):.200}). {cure}"
         ) from error
     finally:
         logging.disable(before)
@@ -59,7 +61,9 @@ def export(
 def _traced(model: PublishedModel) -> ExportedProgram:
     steps = model.preprocessing
     free = dict.fromkeys(steps.free_axes, Dim.DYNAMIC)
-    program = torch.export.export(model, (steps.example(2),), dynamic_shapes=(free,))
+    example = steps.example(2)
+    model(example)  # or a model that caches in its first pass would keep the tracer's fake tensors
+    program = torch.export.export(model, (example,), dynamic_shapes=(free,))
     for other in map(steps.example, (1, 3)):
         if not torch.allclose(program.module()(other), model(other), rtol=0, atol=_TOLERANCE):
             raise ValueError("its answers vary, or depend on Python code that cannot be traced")
@@ -78,12 +82,20 @@ def _onnx(program: ExportedProgram, notes: dict[str, str]) -> bytes:
         program, input_names=["inputs"], output_names=["probabilities"], dynamo=True, verbose=False
     )
     assert converted
-    shape = converted.model.graph.inputs[0].shape or ()
-    axes = zip(shape, _AXES, strict=False)
-    converted.rename_axes({axis: name for axis, name in axes if not isinstance(axis, int)})
     proto = converted.model_proto
+    _name_free_axes(proto.graph)
     for node in proto.graph.node:
         node.ClearField("metadata_props")
     for key, value in notes.items():
         proto.metadata_props.add(key=key, value=value)
     return proto.SerializeToString()
+
+
+def _name_free_axes(graph: Any) -> None:
+    """In place of the tracer's names, such as `s0`. Only the newest PyTorch can rename them."""
+    axes = zip(graph.input[0].type.tensor_type.shape.dim, _AXES, strict=False)
+    names = {axis.dim_param: name for axis, name in axes if axis.dim_param}
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param in names:
+                axis.dim_param = names[axis.dim_param]
