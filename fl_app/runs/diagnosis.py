@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from clients.data.names import listed
 from edge.round import NO_REPLY
 from fl_app.config.schema import Config
 
@@ -17,6 +18,8 @@ _PATIENCE = 5
 _DIVERGED = 10
 """Times the loss of guessing."""
 _COLLAPSE = 0.1
+_CLIENTS_FAULT = ("failed", "wrong", "sent", "impossible")
+"""How the reason begins when a reply could not be used at all."""
 
 
 def has_changed(record: Record) -> bool:
@@ -89,6 +92,26 @@ def diagnose(
     return found
 
 
+def always_failed(decisions: Sequence[dict[str, str]]) -> list[str]:
+    """A warning that names the honest clients of which no reply could ever be used."""
+    last_failure, worked = {}, set()
+    for row in decisions:
+        if not row["client"] or row["malicious"] == "1" or row["reason"] == NO_REPLY:
+            continue
+        if row["kept"] == "0" and row["reason"].startswith(_CLIENTS_FAULT):
+            last_failure[row["client"]] = row
+        else:
+            worked.add(row["client"])
+    failed = [row for client, row in last_failure.items() if client not in worked]
+    if not failed:
+        return []
+    names = [row.get("name") or f"client {row['client']}" for row in failed]
+    return [
+        f"The model learnt nothing from {listed(names, 5)}, which failed in every round. "
+        f"The reason for {names[0]} was: {failed[0]['reason']}"
+    ]
+
+
 def _fall(rounds: Sequence[Record]) -> float:
     """From the best three measured rounds in a row to the last three, since single ones swing."""
     figures = [r["validation_accuracy"] for r in rounds if r.get("validation_accuracy") is not None]
@@ -106,7 +129,7 @@ def _why_dropped(config: Config, reasons: Counter[str]) -> str:
             if config.topology.dropout
             else "Check that the sites are running."
         )
-    elif reason.startswith(("failed", "wrong", "sent", "impossible")):
+    elif reason.startswith(_CLIENTS_FAULT):
         cure = "Mend the clients' code or data."
     else:
         tier = "edge" if config.edge and config.edge.name != "fedavg" else "server"

@@ -13,7 +13,7 @@ from edge.round import ABSTAINED, NO_REPLY
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
 from fl_app.runs.clients_table import COLUMNS, client_rows, fates_of
-from fl_app.runs.diagnosis import diagnose, last_measured
+from fl_app.runs.diagnosis import always_failed, diagnose, has_changed, last_measured
 from fl_app.runs.files import csv_text, read_json, write_atomically
 from fl_app.runs.folder import RunFolder, read_tensors
 from strategies.arrays import digest
@@ -84,7 +84,10 @@ def _from_records(
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("hedgerow", "flwr", "torch", "numpy")},
     }
-    return summary | {"warnings": diagnose(folder.config, rounds, summary, _reasons(decisions))}
+    warnings = diagnose(folder.config, rounds, summary, _reasons(decisions))
+    if any(map(has_changed, rounds)):  # otherwise the one warning has given the reason already
+        warnings += always_failed(decisions)
+    return summary | {"warnings": warnings}
 
 
 def best_of(folder: RunFolder) -> dict[str, Any]:
