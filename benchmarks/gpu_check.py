@@ -4,6 +4,7 @@ Without a GPU it runs the same code on the CPU, in miniature.
 """
 
 import logging
+import os
 import sys
 import tempfile
 import time
@@ -30,6 +31,8 @@ IS_MINIATURE = DEVICE.type == "cpu"
 _SHORT = {"rounds": 2, "topology.clients": 8, "training.epochs": 1, "edge": "fedavg"}
 _QUANTUM = {"model": {"name": "quantum", "qubits": 5}}
 _PLAIN = {"training.stacked": False}
+_MODELS = Path(__file__).with_name("gpu_models.py")
+_FROZEN = {"model": {"name": f"{_MODELS}:Convolutional", "train": "head"}}
 _CASES: dict[str, tuple[dict[str, Any], float]] = {
     "Stacked path": ({}, 0.02),
     "Plain path": (_PLAIN, 0.02),
@@ -37,8 +40,14 @@ _CASES: dict[str, tuple[dict[str, Any], float]] = {
     "Quantum model": (_QUANTUM, 0.02),
     "Class audit under TF32": ({"edge": "class-audit"}, 0.05),
     "bfloat16": ({"training.bf16": True}, 0.25),
+    "LSTM under the class audit": ({"model": f"{_MODELS}:Recurrent", "edge": "class-audit"}, 0.05),
+    "Resized under the trigger scan": ({"model.input_size": 12, "edge": "trigger-scan"}, 0.25),
+    "Cached features": (_FROZEN, 0.05),
+    "Adaptive pooling": ({"model": f"{_MODELS}:Convolutional"}, 0.05),
 }
 """Settings, and how far the weights may be from the CPU's, as a share of the last round's step."""
+_NEED_NOT_REPEAT = {"LSTM under the class audit", "Adaptive pooling"}
+"""PyTorch does not promise that their CUDA kernels add in a fixed order."""
 _PAPERS = {"label-flip": 45_000, "outliers": 50_000}
 """The images that one epoch of the preset's whole federation sees, outliers aside."""
 
@@ -69,12 +78,12 @@ def agreement(scratch: Path) -> bool:
         step = np.linalg.norm(_weights(reference) - _weights(earlier))
         gap = np.linalg.norm(_weights(first) - _weights(reference)) / step
         kept = [pd.read_csv(folder.decisions_file)["kept"] for folder in (first, reference)]
-        checks = (
-            gap <= bound,
-            kept[0].equals(kept[1]),
-            np.array_equal(*map(_weights, (first, again))),
-        )
-        rows.append([name, f"{gap:.1e}", *("yes" if check else "NO" for check in checks)])
+        repeats = np.array_equal(_weights(first), _weights(again))
+        checks = (gap <= bound, kept[0].equals(kept[1]), repeats)
+        answers = ["yes" if check else "NO" for check in checks]
+        if not repeats and name in _NEED_NOT_REPEAT:
+            answers[-1] = "no, as expected"
+        rows.append([name, f"{gap:.1e}", *answers])
     print_table(["Case", "Gap to the CPU", "Close", "Same clients kept", "Repeats exactly"], rows)
     return not any("NO" in row for row in rows)
 
@@ -136,8 +145,9 @@ def speed(scratch: Path) -> None:
 
 if __name__ == "__main__":
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    print(f"Device: {device_name(DEVICE)}" + " (no GPU, so a miniature)" * IS_MINIATURE)
+    print("Device:", "cpu (no GPU, so a miniature)" if IS_MINIATURE else device_name(DEVICE))
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as name:
+        os.environ["XDG_CACHE_HOME"] = name  # so that this device computes the features afresh
         agrees = agreement(Path(name))
         speed(Path(name))
     sys.exit(0 if agrees else "This device's results differ from the CPU's. Use device: cpu.")

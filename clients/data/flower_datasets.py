@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,32 +19,16 @@ PREFIX = "flwr:"
 
 def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
     """Load a data set with an image column and a label column, as Flower Datasets does."""
-    # Both libraries report their use unless told otherwise.
-    os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_UPDATE_DOWNLOAD_COUNTS="0")
-    try:
-        import datasets
-    except ImportError as error:
-        raise DataError(f"{PREFIX}{name} needs Hedgerow's `datasets` extra ({error})") from error
-    try:
-        stored = datasets.load_dataset(
-            name, options.subset, cache_dir=str(options.folder / "huggingface")
-        )
-    except Exception as error:  # the hub's client raises many kinds
-        hint = " data.subset chooses among a set's configs." if "onfig" in str(error) else ""
-        raise DataError(f"Flower Datasets cannot load {name}: {error}{hint}") from error
+    stored = _load(name, options)
+    import datasets
+
     roles = {split: split_named(split) for split in stored}
     roles |= {s: role_of_eval(roles.values()) for s, role in roles.items() if role == "eval"}
     if "train" not in roles.values():
         raise DataError(f"{name} has no training split, but only {listed(stored)}")
     features = next(stored[s] for s, role in roles.items() if role == "train").features
 
-    def column(setting: str, given: str | None, kind: type) -> str:
-        found = [key for key, feature in features.items() if isinstance(feature, kind)]
-        if given in features or (given is None and (setting in features or len(found) == 1)):
-            return given or (setting if setting in features else found[0])
-        problem = f"has no column {given!r}" if given else f"has no one clear {setting} column"
-        raise DataError(f"{name} {problem}. Set data.{setting} to one of: {', '.join(features)}")
-
+    column = partial(_column, name, features)
     image = column("image", options.image, datasets.Image)
     label = column("label", options.label, datasets.ClassLabel)
     if not isinstance(features[image], datasets.Image):
@@ -95,6 +80,43 @@ def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
         ranges=spec.ranges,
         remarks=remarks,
     )
+
+
+def sizes_in_flower_dataset(name: str, options: ReadOptions) -> set[tuple[int, ...]]:
+    """The width and height of each of its images."""
+    stored = _load(name, options)
+    import datasets
+
+    sizes = set()
+    for rows in stored.values():
+        image = _column(name, rows.features, "image", options.image, datasets.Image)
+        if isinstance(rows.features[image], datasets.Image):
+            sizes |= {each.size for each in rows[image]}
+    return sizes
+
+
+def _load(name: str, options: ReadOptions) -> Any:
+    # Both libraries report their use unless told otherwise.
+    os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_UPDATE_DOWNLOAD_COUNTS="0")
+    try:
+        import datasets
+    except ImportError as error:
+        raise DataError(f"{PREFIX}{name} needs Hedgerow's `datasets` extra ({error})") from error
+    try:
+        return datasets.load_dataset(
+            name, options.subset, cache_dir=str(options.folder / "huggingface")
+        )
+    except Exception as error:  # the hub's client raises many kinds
+        hint = " data.subset chooses among a set's configs." if "onfig" in str(error) else ""
+        raise DataError(f"Flower Datasets cannot load {name}: {error}{hint}") from error
+
+
+def _column(name: str, features: Any, setting: str, given: str | None, kind: type) -> str:
+    found = [key for key, feature in features.items() if isinstance(feature, kind)]
+    if given in features or (given is None and (setting in features or len(found) == 1)):
+        return given or (setting if setting in features else found[0])
+    problem = f"has no column {given!r}" if given else f"has no one clear {setting} column"
+    raise DataError(f"{name} {problem}. Set data.{setting} to one of: {', '.join(features)}")
 
 
 def _values(rows: Any, column: str) -> list[str | None]:

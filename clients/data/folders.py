@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -70,6 +70,20 @@ def read_folder(root: Path, options: ReadOptions) -> DataSet:
         ranges=spec.ranges,
         remarks=[*layout.remarks, *merge_remarks(names, "class"), *remarks],
     )
+
+
+def sizes_in_folder(root: Path, options: ReadOptions) -> set[tuple[int, ...]]:
+    """The width and height of each of its images."""
+    layout = Layout(root, options.subfolders)
+    files = tuple(file for each in layout.classes for file in each.folder.all_images)
+    return _sizes(files, tuple(file.stat().st_mtime_ns for file in files))
+
+
+@lru_cache(maxsize=4)
+def _sizes(files: tuple[Path, ...], changed_at: tuple[int, ...]) -> set[tuple[int, ...]]:
+    """Remembered while the files stay as they are, since each run of a sweep asks."""
+    surveys = _in_parallel(partial(_survey, count=len(files)), list(files), "Looking at")
+    return {size for survey in surveys for size in survey.sizes}
 
 
 def _class_names(layout: Layout) -> dict[str, str]:

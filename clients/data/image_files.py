@@ -124,15 +124,20 @@ class Survey:
 
 
 def common_form(
-    surveys: Sequence[Survey], size: int | None, ranges: Ranges | None
+    surveys: Sequence[Survey], size: int | tuple[int, int] | None, ranges: Ranges | None
 ) -> tuple[ImageSpec, list[str]]:
-    """The form that all these images will share, and what that does to them."""
+    """The form that all these images will share, and what that does to them.
+
+    `size` is a side, or a height and a width.
+    """
     sizes = {each for survey in surveys for each in survey.sizes}
     samples = [sample for survey in surveys for sample in survey.samples]
     grey, multi_page = all(s.grey for s in surveys), sum(s.multi_page for s in surveys)
     width, height = next(iter(sizes)) if len(sizes) == 1 else (_MIXED_SIZE, _MIXED_SIZE)
+    if size:
+        height, width = size if isinstance(size, tuple) else (size, size)
     ranges = find_ranges(samples) if ranges is None else ranges
-    spec = ImageSpec(shape=(1 if grey else 3, size or height, size or width), ranges=dict(ranges))
+    spec = ImageSpec(shape=(1 if grey else 3, height, width), ranges=dict(ranges))
     kinds = set(map(number_type, samples))
     remarks = scale_remarks({kind: span for kind, span in ranges.items() if kind in kinds})
     if len(sizes) > 1 and not size:

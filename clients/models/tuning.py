@@ -1,36 +1,12 @@
-"""Fits a model made for other inputs to ours, and freezes the parts that must not train."""
+"""Freezes the parts of a model that must not train."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
-from clients.models.zoo import WeightsError, head_of
-
-
-def adapt_inputs(
-    model: nn.Module, *, channels: int | None, size: int | None, mean: Any, std: Any
-) -> None:
-    """Have `model` see (pixel - mean) / std at this size, for pixels from 0 to 1."""
-    centre, spread = (
-        torch.tensor(usual if given is None else given, dtype=torch.float32).reshape(-1, 1, 1)
-        for given, usual in ((mean, 0.5), (std, 0.25))
-    )
-    scale, shift = 0.25 / spread, (0.5 - centre) / spread
-
-    def adapt(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        [x] = inputs
-        if channels == 1:
-            x = x.mean(dim=1, keepdim=True)
-        if size and x.shape[2:] != (size, size):
-            x = F.interpolate(x, size, mode="bilinear", antialias=size < max(x.shape[2:]))
-        x = x.expand(-1, channels or -1, -1, -1)
-        return x if mean is None and std is None else x * scale.to(x) + shift.to(x)
-
-    model.register_forward_pre_hook(adapt)
+from clients.models.zoo import WeightsError, heads_of
 
 
 def freeze(model: nn.Module, train: str | Sequence[str]) -> set[str]:
@@ -51,8 +27,12 @@ def freeze(model: nn.Module, train: str | Sequence[str]) -> set[str]:
 
 
 def _matching(model: nn.Module, pattern: str, names: Sequence[str]) -> list[str]:
-    prefix = head_of(model) if pattern == "head" else pattern
-    found = [n for n in names if fnmatchcase(n, prefix) or fnmatchcase(n, f"{prefix}.*")]
+    prefixes = heads_of(model) if pattern == "head" else [pattern]
+    found = [
+        name
+        for name in names
+        if any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}.*") for each in prefixes)
+    ]
     if not found:
         parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
         raise WeightsError(f"train: {pattern!r} matches no parameter. Its parts are: {parts}")

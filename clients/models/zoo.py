@@ -25,6 +25,7 @@ class Published:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     channels: int = 3
+    interpolation: str = "bilinear"
 
 
 def classifiers() -> list[str]:
@@ -37,12 +38,23 @@ def classifiers() -> list[str]:
 
 
 def zoo_model(
-    name: str, classes: int, size: int | None, load: bool, **options: Any
+    name: str,
+    classes: int,
+    options: dict[str, Any],
+    *,
+    size: int | None = None,
+    pretrained: bool = False,
+    load: bool = False,
 ) -> tuple["nn.Module", Published]:
-    """With a new head for `classes`. With `load`, all else has its published weights."""
-    build = _from_timm if name.startswith(TIMM) else _from_torchvision
+    """With a new head for `classes`.
+
+    A `pretrained` one is built as its published weights need, and with `load` it has them too.
+    """
+    bare = name.partition(":")[2]
     try:
-        return build(name.partition(":")[2], classes, size, load, options)
+        if name.startswith(TIMM):
+            return _from_timm(bare, classes, size, pretrained, load, options)
+        return _from_torchvision(bare, classes, pretrained, load, options)
     except OSError as error:
         raise WeightsError(
             f"the weights of {name} are not in the cache, and could not be downloaded "
@@ -64,8 +76,23 @@ def head_of(model: "nn.Module") -> str:
     return heads[-1]
 
 
+def heads_of(model: "nn.Module") -> list[str]:
+    """All the layers whose outputs make up the logits. A distilled model, for one, has two."""
+    names = {layer: name for name, layer in model.named_modules()}
+    classifier: Any = getattr(model, "get_classifier", lambda: None)()
+    layers = classifier if isinstance(classifier, tuple | list) else [classifier]
+    heads = [names[layer] for layer in layers if layer in names] or [head_of(model)]
+    # timm also lists the layers that it leaves random when the classes change.
+    listed = getattr(model, "pretrained_cfg", {}).get("classifier") or ()
+    for name in [listed] if isinstance(listed, str) else listed:
+        is_covered = any(f"{name}.".startswith(f"{head}.") for head in heads)
+        if name in names.values() and not is_covered:
+            heads.append(name)
+    return heads
+
+
 def _from_timm(
-    name: str, classes: int, size: int | None, load: bool, options: dict[str, Any]
+    name: str, classes: int, size: int | None, pretrained: bool, load: bool, options: dict[str, Any]
 ) -> tuple["nn.Module", Published]:
     import timm
     from timm.models import get_pretrained_cfg, is_model
@@ -77,29 +104,34 @@ def _from_timm(
         )
     if size and getattr(get_pretrained_cfg(name), "fixed_input_size", False):
         options = {"img_size": size} | options
+    if pretrained and name.partition(".")[0] == "fbnetc_100":
+        options = {"bn_eps": 1e-3} | options  # which timm sets only when it loads the weights
     model: Any = timm.create_model(name, pretrained=load, num_classes=classes, **options)
     known = model.pretrained_cfg
     channels, _, side = known["input_size"]
-    return model, Published(side, known["mean"], known["std"], channels)
+    return model, Published(side, known["mean"], known["std"], channels, known["interpolation"])
 
 
 def _from_torchvision(
-    name: str, classes: int, size: int | None, load: bool, options: dict[str, Any]
+    name: str, classes: int, pretrained: bool, load: bool, options: dict[str, Any]
 ) -> tuple["nn.Module", Published]:
     from torch import nn
     from torchvision.models import get_model, get_model_weights
 
     weights = get_model_weights(name).DEFAULT if len(get_model_weights(name)) else None
-    trained_on = weights and weights.transforms()
-    published = (
-        Published(trained_on.crop_size[0], trained_on.mean, trained_on.std)
-        if trained_on
-        else Published(224, (0.5,), (0.25,))
-    )
+    published = Published(224, (0.5,), (0.25,))
+    if weights:
+        fed = weights.transforms()
+        published = Published(fed.crop_size[0], fed.mean, fed.std, 3, fed.interpolation.value)
     has_side_outputs = name in ("googlenet", "inception_v3")  # which are not logits
     if not load:
-        plain = {"aux_logits": False, "init_weights": True} if has_side_outputs else {}
-        return get_model(name, weights=None, num_classes=classes, **plain | options), published
+        implied: dict[str, Any] = {}
+        # torchvision sets `transform_input` and `image_size` only when it loads the weights.
+        if has_side_outputs:
+            implied = {"aux_logits": False, "init_weights": True, "transform_input": pretrained}
+        if pretrained and name.startswith("vit_"):
+            implied = {"image_size": published.size}
+        return get_model(name, weights=None, num_classes=classes, **implied | options), published
     model = get_model(name, weights=weights, progress=False, **options)
     if has_side_outputs:
         model.aux_logits = False

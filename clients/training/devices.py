@@ -1,11 +1,19 @@
 """Which device trains, and what it cannot be trusted with."""
 
+import logging
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import nn
 
+from clients.errors import DataError
 from clients.quantum.layers import FusedLayer, PennyLaneLayer
+
+log = logging.getLogger("hedgerow")
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _WRONG_ON_MPS = (FusedLayer, PennyLaneLayer, nn.AdaptiveAvgPool3d, nn.EmbeddingBag)
@@ -13,11 +21,61 @@ _WRONG_ON_MPS = (FusedLayer, PennyLaneLayer, nn.AdaptiveAvgPool3d, nn.EmbeddingB
 
 def choose_device(name: str) -> torch.device:
     """`auto` never takes MPS, where some of PyTorch's gradients are silently wrong."""
+    obstacle = cuda_obstacle() if name in ("auto", "cuda") else None
+    if obstacle and name == "cuda":
+        raise DataError(f"device: {obstacle}")
+    if obstacle:
+        _warn_once(f"Training on the CPU, since {obstacle}.")
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda":  # the same config must give the same weights
+        name = "cuda" if torch.cuda.is_available() and not obstacle else "cpu"
+    if name == "cuda":  # so that convolutions repeat
         torch.backends.cudnn.deterministic = True
     return torch.device(name)
+
+
+def cuda_obstacle() -> str | None:
+    """Why this PyTorch cannot run on one of the GPUs that it sees, if it cannot."""
+    if not torch.cuda.is_available():
+        return None
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for gpu in range(torch.cuda.device_count()) if built else ():  # ROCm lists other names
+        try:
+            major, minor = torch.cuda.get_device_capability(gpu)
+        except RuntimeError:  # a driver that cannot start gives its own error on first use
+            return None
+        # Machine code (sm) runs within its major version, and PTX (compute) on all later ones.
+        if not any(
+            (int(first), int(last)) <= (major, minor) and (kind == "compute" or int(first) == major)
+            for kind, first, last in built
+        ):
+            return (
+                f"PyTorch {torch.__version__} has no code for the {torch.cuda.get_device_name(gpu)}"
+                f" (compute capability {major}.{minor}). Install a build of PyTorch that has, or "
+                f"hide that GPU with {_VISIBLE}"
+            )
+    return None
+
+
+@cache
+def _warn_once(text: str) -> None:
+    log.warning(text)
+
+
+@contextmanager
+def differentiable_rnns(model: nn.Module) -> Iterator[None]:
+    """cuDNN has no backward pass for a recurrent layer in evaluation mode.
+
+    Training mode without dropout computes the same, and has one.
+    """
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.RNNBase)]
+    before = [(layer.training, layer.dropout) for layer in layers]
+    for layer in layers:
+        layer.training, layer.dropout = True, 0.0
+    try:
+        yield
+    finally:
+        for layer, (training, dropout) in zip(layers, before, strict=True):
+            layer.training, layer.dropout = training, dropout
 
 
 def visible_gpus() -> str:

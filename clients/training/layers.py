@@ -94,7 +94,9 @@ def _convolution(layer: nn.Conv2d, x: Tensor, state: State) -> Tensor:
 
 def _batch_norm(layer: nn.BatchNorm2d, x: Tensor, state: State) -> Tensor:
     x = x.expand(len(state["weight"]), *x.shape[1:])
-    if layer.training:
+    # One value for each channel has no variance, so the running statistics stand in.
+    training = layer.training and x[0, 0].numel() > 1
+    if training:
         state["num_batches_tracked"].add_(1)
     # Each model's channels become channels of their own.
     mean, variance, weight, bias = (
@@ -102,7 +104,7 @@ def _batch_norm(layer: nn.BatchNorm2d, x: Tensor, state: State) -> Tensor:
     )
     merged = x.reshape(1, len(mean), -1)
     momentum = layer.momentum or 0.0
-    normed = F.batch_norm(merged, mean, variance, weight, bias, layer.training, momentum, layer.eps)
+    normed = F.batch_norm(merged, mean, variance, weight, bias, training, momentum, layer.eps)
     return normed.view(x.shape)
 
 

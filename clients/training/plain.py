@@ -2,13 +2,15 @@
 
 import random
 import threading
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from clients.client import Client
 from clients.training.context import ClientContext
@@ -31,9 +33,14 @@ def seeded(seed: int) -> Iterator[None]:
 def all_seeded(seed: int) -> Iterator[None]:
     """For a user's code, which may draw from NumPy's and Python's generators too."""
     with seeded(seed):
+        numpys, pythons = np.random.get_state(), random.getstate()
         np.random.seed(seed % 2**32)
         random.seed(seed)
-        yield
+        try:
+            yield
+        finally:
+            np.random.set_state(numpys)
+            random.setstate(pythons)
 
 
 class _BuiltIn(Client):
@@ -62,9 +69,14 @@ class PlainPath:
         model = received() if job.method else load_weights(self.model, weights)
         method = job.method or _BuiltIn()
         method.context = ClientContext(job, recipe, self.classes, self._inputs, received)
-        with (all_seeded if job.method else seeded)(int(job.rng.spawn(1)[0].integers(2**62))):
-            metrics = method.train(model.train()) or {}
-        return [Trained(weights_of(model, weights), {str(k): float(v) for k, v in metrics.items()})]
+        seeding = all_seeded if job.method else seeded
+        has_batches_of_one = min(recipe.batch_size, len(job.labels)) == 1
+        with seeding(int(job.rng.spawn(1)[0].integers(2**62))), ExitStack() as hooks:
+            for layer in model.modules() if has_batches_of_one else ():
+                if isinstance(layer, _BatchNorm):
+                    hooks.enter_context(layer.register_forward_pre_hook(_spare_single_values))
+            metrics = method.train(model.train())
+        return [Trained(weights_of(model, weights), _as_numbers(metrics))]
 
     @torch.no_grad()
     def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
@@ -80,6 +92,30 @@ class PlainPath:
         return as_inputs(inputs, self.layout)
 
 
+def _spare_single_values(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """One value for each channel has no variance, so BatchNorm uses its running statistics."""
+    if inputs[0].numel() == inputs[0].shape[1]:
+        layer.training = False
+
+
+def _as_numbers(metrics: Any) -> dict[str, float]:
+    if metrics is None:
+        return {}
+    if not isinstance(metrics, Mapping):
+        kind = type(metrics).__name__
+        raise TypeError(f"train must return a dict of metrics or None, and returned a {kind}")
+    numbers = {}
+    for key, value in metrics.items():
+        try:
+            numbers[str(key)] = float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError):
+            shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+            raise TypeError(
+                f"the metric {key!r} must be one number, and has type {type(value).__name__}{shape}"
+            ) from None
+    return numbers
+
+
 def as_inputs(stored: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
     if stored.dtype != torch.uint8:
         return stored.clone()  # a model may change its input in place
@@ -88,10 +124,12 @@ def as_inputs(stored: Tensor, layout: torch.memory_format = torch.contiguous_for
 
 def load_weights(model: nn.Module, weights: Weights) -> nn.Module:
     """Those that are given. Frozen arrays do not travel, and stay as they are."""
+    was_training = model.training
+    model.train()  # LeViT and others then forget what they have cached of their weights
     for name, tensor in model.state_dict().items():
         if name in weights:
             tensor.copy_(torch.tensor(weights[name]))
-    return model
+    return model if was_training else model.eval()
 
 
 def weights_of(model: nn.Module, names: Container[str] | None = None) -> Weights:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from clients.data.examples import Examples, Shape
 from clients.memory import is_out_of_memory
+from clients.training.devices import differentiable_rnns
 from clients.training.jobs import Job, Path, Placed, Recipe, Trained, Weights
 from clients.training.plain import PlainPath, as_inputs, load_weights, seeded, weights_of
 from clients.training.stacked import StackedPath
@@ -107,8 +108,14 @@ class Trainer:
 
     @contextmanager
     def lend(self, weights: Weights) -> Iterator[nn.Module]:
-        with seeded(0):
-            yield load_weights(self.path.model, weights).eval()
+        """The model in evaluation mode, ready for backward passes too."""
+        model = load_weights(self.path.model, weights).eval()
+        if isinstance(self.path, PlainPath):
+            # What a model caches in its first pass must not hold on to one batch's graph.
+            with seeded(0), torch.no_grad():
+                model(torch.zeros(2, *self.shape, device=self.device))
+        with seeded(0), differentiable_rnns(model):
+            yield model
 
     def inputs(self, examples: Placed, rows: NDArray[np.int64]) -> Tensor:
         return as_inputs(examples.take(torch.tensor(rows, device=self.device)))

@@ -3,9 +3,9 @@
 import hashlib
 import json
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,15 @@ from torch import nn
 from clients.data.examples import Examples, Images, Shape
 from clients.data.images import ImageSpec
 from clients.data.specs import Task
-from clients.models import zoo
+from clients.models import MODELS, zoo
 from clients.models.features import Features, cached_features
-from clients.models.tuning import adapt_inputs, freeze
+from clients.models.hidden_state import NOT_REPEATABLE, is_repeatable, save_varying_buffers
+from clients.models.inputs import adapt_inputs
+from clients.models.tuning import freeze
 from clients.seeds import derive
+from clients.training.devices import device_name
 from clients.training.jobs import normalise
-from clients.training.plain import load_weights, seeded, weights_of
+from clients.training.plain import all_seeded, load_weights, seeded, weights_of
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config, Model
 from fl_app.experiment.builders import build_model
@@ -56,6 +59,8 @@ class Network:
         self.config, self.task, self.device, self._given = config, task, device, base
         self.seed = int(derive(config.seed, "model").integers(2**62))
         self.uses_cache = True
+        self.added_buffers: set[str] = set()
+        """Those that the model's code leaves unsaved, and that are saved all the same."""
 
     @property
     def section(self) -> Model:
@@ -89,19 +94,20 @@ class Network:
         """What clients train, the shape of its inputs, and the names of its frozen arrays."""
         if not (cut := self.base.cut):
             return self._whole[0], self.task.spec.shape, self._whole[1]
-        with seeded(self.seed):
-            if cut.head:
-                module: nn.Module = nn.Linear(cut.width, len(self.task.classes))
-                for name in reversed(cut.head.split(".")):
-                    module = nn.Sequential(OrderedDict({name: module}))
-            else:
-                module = build_model(self.section, (cut.width,), len(self.task.classes))
-            self._check(module, (cut.width,))
+        shape, classes = (cut.width,), len(self.task.classes)
+        if cut.head:
+            with seeded(self.seed):
+                module: nn.Module = nn.Linear(cut.width, classes)
+            for name in reversed(cut.head.split(".")):
+                module = nn.Sequential(OrderedDict({name: module}))
+        else:
+            build = partial(build_model, self.section, shape, classes)
+            module = self._built(self.section.name, build, shape)
         if not self._given and cut.head and not self.is_published:
             load_weights(module, weights_of(self._whole[0], module.state_dict().keys()))
         elif not self._given and self.section.weights:
             load_weights(module, starting_weights(self.section, self.task, module, cut.digest))
-        return module, (cut.width,), set()
+        return module, shape, set()
 
     def assembled(self, weights: Weights) -> nn.Module:
         """The whole model, frozen part and all, with these trained weights."""
@@ -126,28 +132,9 @@ class Network:
     @cached_property
     def _whole(self) -> tuple[nn.Module, set[str]]:
         """The model or, under `model.backbone`, that backbone. And its frozen arrays' names."""
-        section, shape, classes = self.section, self.task.spec.shape, len(self.task.classes)
-        name, is_pretrained = section.backbone or section.name, section.pretrained is True
-        size, channels, mean, std = (
-            section.input_size,
-            None,
-            self.config.data.mean,
-            self.config.data.std,
-        )
-        with seeded(self.seed):
-            if name.startswith(zoo.PREFIXES):
-                options = {} if section.backbone else section.options
-                load = is_pretrained and not self._given
-                module, published = zoo.zoo_model(name, classes, size, load, **options)
-                channels = published.channels
-                if is_pretrained:
-                    size = size or published.size
-                    mean, std = [*published.mean] if mean is None else mean, std or [*published.std]
-            else:
-                module = build_model(section, (shape[0], size, size) if size else shape, classes)
-            if size or channels not in (None, shape[0]) or (mean, std) != (None, None):
-                adapt_inputs(module, channels=channels, size=size, mean=mean, std=std)
-            self._check(module, shape)
+        section = self.section
+        name = section.backbone or section.name
+        module = self._built(name, partial(self._for_our_inputs, name), self.task.spec.shape)
         train = "head" if section.backbone else section.train or "all"
         frozen = set() if flower_app(self.config.client) else freeze(module, train)
         if self._given:
@@ -155,6 +142,50 @@ class Network:
         elif section.weights and not section.backbone:
             load_weights(module, starting_weights(section, self.task, module))
         return module, frozen
+
+    def _for_our_inputs(self, name: str) -> nn.Module:
+        section, shape, classes = self.section, self.task.spec.shape, len(self.task.classes)
+        size, channels = section.input_size, None
+        mean, std = self.config.data.mean, self.config.data.std
+        if name.startswith(zoo.PREFIXES):
+            pretrained = section.pretrained is True
+            module, published = zoo.zoo_model(
+                name,
+                classes,
+                {} if section.backbone else section.options,
+                size=size,
+                pretrained=pretrained,
+                load=pretrained and not self._given,
+            )
+            channels = published.channels
+            if pretrained:
+                size = size or published.size
+                mean, std = [*published.mean] if mean is None else mean, std or [*published.std]
+        else:
+            module = build_model(section, (shape[0], size, size) if size else shape, classes)
+        if size or channels not in (None, shape[0]) or (mean, std) != (None, None):
+            adapt_inputs(module, shape, channels=channels, size=size, mean=mean, std=std)
+        return module
+
+    def _built(self, name: str, build: Callable[[], nn.Module], shape: Shape) -> nn.Module:
+        """The same model in every process. A user's own is built twice, to make sure of that."""
+        is_own = not (name in MODELS or name.startswith(zoo.PREFIXES))
+        seeding = all_seeded if is_own else seeded
+
+        def checked() -> nn.Module:
+            with seeding(self.seed):
+                module = build()
+                self._check(module, shape)
+            return module
+
+        module = checked()
+        # A ClientApp builds the model for itself, and takes only the arrays that it knows.
+        if is_own and not flower_app(self.config.client):
+            twin = checked()
+            self.added_buffers |= save_varying_buffers(module, twin, shape)
+            if not (self._given or is_repeatable(module, twin, shape)):
+                raise ValueError(NOT_REPEATABLE)
+        return module
 
     def _check(self, module: nn.Module, shape: Shape) -> None:
         with torch.no_grad():  # which also gives lazy layers their weights
@@ -220,6 +251,7 @@ class Network:
         own_code = None if section.backbone else code_of(self.config).get("model")
         versions = [version(package) for package in ("timm", "torchvision")]
         facts = [model, section.input_size, data.mean, data.std, self.task.spec.shape]
+        facts.append(device_name(self.device))  # each rounds in its own way
         key = json.dumps([*facts, own_code, versions, weights], sort_keys=True)
         return (
             user_cache_path("hedgerow") / "features" / hashlib.sha256(key.encode()).hexdigest()[:24]

@@ -59,9 +59,10 @@ def load_model(
     config = with_kept_code(run).model_copy(update={"client": None})
     runtime = tried_runtime(config, task, no_examples(task.spec), base, uses_cache=False)
     network = runtime.network
-    if notes.get("base", "") not in ("", network.digest) or not fits(
-        weights, runtime.trainer.initial_weights
-    ):
+    initial = runtime.trainer.initial_weights
+    # Runs of release 0.2.0 and earlier did not save these.
+    needed = {name: initial[name] for name in initial.keys() - network.added_buffers}
+    if notes.get("base", "") not in ("", network.digest) or not fits(weights, needed):
         raise InputError(f"{run.model_file} does not fit the model, whose code or base has changed")
     return PublishedModel(task, network.assembled(weights), bias).eval().requires_grad_(False)
 

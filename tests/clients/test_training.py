@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from clients.client import Client
 from clients.models import zoo
 from clients.models.cnn import cnn
 from clients.models.resnet import resnet18, resnet56
@@ -102,11 +105,43 @@ def test_33_examples_at_batch_32_train_with_batch_norm():
     assert weights["5.num_batches_tracked"] == 1
 
 
+@pytest.mark.parametrize("sizes", [(1, 16), (5, 1)], ids=["one example", "batches of one"])
+def test_single_examples_train_with_batch_norms_running_statistics(sizes):
+    count, batch_size = sizes
+    trainers = [trainer(MODELS["pooling"], stacked=stacked) for stacked in (True, False)]
+    stacked, plain = (train(using, [job(count)], batch_size=batch_size)[0] for using in trainers)
+    assert_close(stacked, plain, 1e-5)
+    start = trainers[0].initial_weights
+    assert not np.array_equal(plain["0.weight"], start["0.weight"])
+    assert np.array_equal(plain["5.running_var"], start["5.running_var"])
+    assert train(trainers[1], [job(16)])[0]["5.num_batches_tracked"] == 1
+
+
 def test_one_clients_failure_spares_its_stack():
-    using = trainer(MODELS["pooling"])
-    lone, other = train(using, [job(1), job(20)])
-    assert isinstance(lone, ValueError)
+    using, broken = trainer(MODELS["pooling"]), job(20)
+    broken.labels[0] = 99
+    failed, other = train(using, [broken, job(20)])
+    assert isinstance(failed, Exception)
     assert_close(other, train(using, [job(20)])[0], 0)
+
+
+@pytest.mark.parametrize(
+    ("returned", "message"),
+    [
+        ({"recall": np.ones(4)}, "'recall' must be one number, and has type ndarray of shape (4,)"),
+        ({"loss": 1, "recall": torch.ones(4)}, "'recall' must be one number"),
+        ({"recall": [0.5, 1]}, "'recall' must be one number, and has type list"),
+        ({"mood": "good"}, "'mood' must be one number"),
+        (np.ones(4), "must return a dict of metrics or None"),
+    ],
+)
+def test_a_metric_that_is_no_number_is_named(returned, message):
+    class Reporting(Client):
+        def train(self, model):
+            return returned
+
+    [error] = train(trainer(MODELS["cnn"]), [replace(job(8), method=Reporting())])
+    assert message in str(error)
 
 
 class Custom(nn.Module):

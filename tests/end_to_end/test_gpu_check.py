@@ -17,5 +17,5 @@ def test_the_gpu_check_passes_on_this_device_without_ray():
     command = [sys.executable, "-c", WITHOUT_RAY]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("| yes | yes | yes |") == 6
+    assert done.stdout.count("| yes | yes |") == 10
     assert "| outliers | bfloat16 |" in done.stdout

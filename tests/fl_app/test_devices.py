@@ -5,17 +5,21 @@ import os
 import pytest
 import torch
 
+from clients.errors import DataError
 from clients.training.devices import choose_device, reveal_gpus, visible_gpus
 from fl_app.errors import InputError, explanation
 from fl_app.launch.engine import Cluster
 from fl_app.launch.resources import Needs, actor_resources, pooled
 from fl_app.simulation.preflight import preflight
+from tests.fl_app.test_fine_tuning import runtime_of
 from tests.support import SMALL, configured
 
 
 @pytest.fixture
 def gpus(monkeypatch):
-    def install(count, gigabytes=80):
+    def install(count, gigabytes=80, capability=(9, 0), built="sm_75 sm_80 sm_90"):
+        monkeypatch.setattr("torch.cuda.get_arch_list", built.split)
+        monkeypatch.setattr("torch.cuda.get_device_capability", lambda gpu: capability)
         monkeypatch.setattr("torch.cuda.is_available", lambda: count > 0)
         monkeypatch.setattr("torch.cuda.device_count", lambda: count)
         monkeypatch.setattr("torch.cuda.mem_get_info", lambda gpu: (gigabytes * 1e9,) * 2)
@@ -94,3 +98,55 @@ def test_mps_is_never_chosen_and_refuses_what_it_gets_wrong(gpus, monkeypatch):
     assert preflight(configured(SMALL, "device=mps")).overview.facts["Device"] == "mps"
     with pytest.raises(InputError, match="mps fails or errs on a quantum circuit"):
         preflight(configured(SMALL, "device=mps model=quantum"))
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "chosen"),
+    [
+        ((7, 0), "sm_75 sm_80 sm_120 compute_120", "cpu"),
+        ((6, 1), "sm_75 sm_80 sm_120 compute_120", "cpu"),
+        ((12, 0), "sm_50 sm_90a", "cpu"),
+        ((8, 9), "sm_75 sm_80 sm_120", "cuda"),
+        ((12, 0), "sm_50 compute_90", "cuda"),
+        ((9, 4), "gfx90a gfx942", "cuda"),
+    ],
+)
+def test_a_gpu_is_chosen_only_if_pytorch_has_code_for_it(gpus, caplog, capability, built, chosen):
+    gpus(1, capability=capability, built=built)
+    assert choose_device("auto").type == chosen
+    if chosen == "cpu":
+        assert "Training on the CPU" in caplog.text and "no code for the Mock 100" in caplog.text
+        with pytest.raises(DataError, match="no code for the Mock 100"):
+            choose_device("cuda")
+
+
+RECURRENT = """
+from torch import nn
+
+def refuse(gradient):
+    raise RuntimeError("cudnn RNN backward can only be called in training mode")
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.{kind}(8, 16, num_layers=2, dropout=0.5, batch_first=True)
+        self.out = nn.Linear(16, 10)
+
+    def forward(self, x):
+        states = self.rnn(x[:, 0])[0]
+        if states.requires_grad and not self.rnn.training:
+            states.register_hook(refuse)
+        return self.out(states.mean(1))
+"""
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_the_defence_differentiates_a_recurrent_model_as_cudnn_allows(simulate, tmp_path, kind):
+    (tmp_path / "rnn.py").write_text(RECURRENT.format(kind=kind))
+    settings = f"model={tmp_path}/rnn.py:Net edge=class-audit data.limit=300 rounds=2"
+    assert simulate(settings).summary()["status"] == "completed"
+    trainer, inputs = runtime_of(settings).trainer, torch.randn(4, 1, 8, 8)
+    with trainer.lend(trainer.initial_weights) as model:
+        lent = model(inputs)
+    assert torch.equal(lent, model(inputs))
+    assert (model.rnn.training, model.rnn.dropout) == (False, 0.5)

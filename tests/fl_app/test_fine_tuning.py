@@ -1,6 +1,7 @@
 """Pretrained and frozen models. The published weights here are made up, so nothing is fetched."""
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
@@ -8,8 +9,10 @@ import torchvision
 from PIL import Image
 
 import hedgerow
-from clients.training.plain import seeded
+from clients.models.inputs import adapt_inputs
+from clients.training.plain import load_weights, seeded
 from edge.messages import RoundRequest
+from fl_app.config.image_size import with_image_size
 from fl_app.errors import InputError
 from fl_app.experiment.data import federate
 from fl_app.experiment.network import Network
@@ -36,9 +39,15 @@ def hub(monkeypatch, tmp_path):
         if pretrained:
             hub.downloads += 1
             with seeded(hub.version):
-                published = real(name, zero_init_last=False)
-                published(torch.randn(8, 3, 32, 32))  # which gives BatchNorm statistics
-            body = {k: v for k, v in published.state_dict().items() if not k.startswith("fc.")}
+                if "resnet" in name:
+                    published = real(name, zero_init_last=False)
+                    published(torch.randn(8, 3, 32, 32))  # which gives BatchNorm statistics
+                else:
+                    published = real(name, **options)
+                    for parameter in published.parameters():  # many of which start at zero
+                        parameter.detach().add_(0.05 * torch.randn_like(parameter))
+            own = model.state_dict()
+            body = {k: v for k, v in published.state_dict().items() if v.shape == own[k].shape}
             model.load_state_dict(body, strict=False)
         return model
 
@@ -187,3 +196,94 @@ def test_the_quantum_models_sit_on_a_backbone(simulate, tmp_path, kind):
 def test_mistakes_are_named(setting, message):
     with pytest.raises(InputError, match=message):
         preflight(configured(setting))
+
+
+@pytest.mark.parametrize(
+    "name", ["googlenet", "inception_v3", "timm:levit_128s", "timm:fbnetc_100"]
+)
+def test_a_worker_computes_the_published_models_own_function(monkeypatch, name):
+    if ":" not in name:
+        published = torchvision.models.get_model(name, init_weights=False).state_dict()
+        monkeypatch.setattr(
+            "torchvision.models._api.load_state_dict_from_url", lambda *a, **k: published
+        )
+    server = runtime_of(f"model={name} model.pretrained=true model.input_size=96")
+    worker = tried_runtime(server.config, server.task, server.scoring, server.network.base)
+    weights, inputs = server.trainer.initial_weights, torch.randn(2, 1, 8, 8)
+    with torch.no_grad():
+        expected = server.trainer.path.model.train().eval()(inputs)
+        found = load_weights(worker.trainer.path.model, weights)(inputs)
+    assert torch.equal(found, expected)
+
+
+def test_every_head_of_a_distilled_model_trains_and_exports(simulate, tmp_path):
+    settings = "model=timm:levit_128s model.train=head model.input_size=64 data.limit=80 rounds=1"
+    folder = simulate(settings, "topology.clients=4 data.validation=0.02 edge=class-audit")
+    start, trained = runtime_of(settings).trainer.initial_weights, weights_of(folder)
+    for name in ("head.linear.weight", "head_dist.linear.weight"):
+        assert not np.array_equal(trained[name], start[name])
+    program = torch.export.load(hedgerow.export(folder.path, tmp_path / "m.pt2")).module()
+    images = torch.randint(256, (2, 9, 9, 3), dtype=torch.uint8)
+    torch.testing.assert_close(program(images), hedgerow.load_model(folder.path)(images))
+
+
+def test_an_onnx_files_free_axes_have_names(simulate, tmp_path):
+    graph = onnx.load(hedgerow.export(simulate("rounds=1").path, tmp_path / "m.onnx")).graph
+    given, returned = (each[0].type.tensor_type.shape.dim for each in (graph.input, graph.output))
+    assert [axis.dim_param for axis in given] == ["examples", "height", "width", ""]
+    assert returned[0].dim_param == "examples"
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("sides", [(8, 12), (40, 30), (7, 7)])
+def test_images_are_resized_for_a_model_as_pillow_would(sides, interpolation):
+    model, pixels = torch.nn.Identity(), torch.rand(sides) * 4 - 2
+    usual = {"channels": None, "mean": None, "std": None}
+    adapt_inputs(model, (1, 8, 12), size=20, interpolation=interpolation, **usual)
+    expected = Image.fromarray(pixels.numpy()).resize(
+        (20, 20), Image.Resampling[interpolation.upper()]
+    )
+    np.testing.assert_allclose(model(pixels[None, None])[0, 0], np.clip(expected, -2, 2), atol=1e-5)
+
+
+def test_each_device_has_its_own_cached_features(monkeypatch):
+    network = runtime_of(TINY, "model.train=head").network
+    on_cpu = network._cache("weights")
+    monkeypatch.setattr("torch.cuda.get_device_name", lambda gpu: "Mock 100")
+    network.device = torch.device("cuda")
+    assert network._cache("weights") != on_cpu
+
+
+def write_photographs(folder, sides):
+    for name in ("cat", "dog"):
+        (folder / name).mkdir(parents=True)
+        for n in range(20):
+            side = sides[n % len(sides)]
+            Image.new("RGB", (side, side - 9), (n, 9 * len(name), 0)).save(
+                folder / name / f"{n}.png"
+            )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("setting", "sides", "stored"),
+    [
+        ("model=timm:test_resnet.r160_in1k", (90, 300), 160),
+        ("model=timm:test_resnet.r160_in1k", (50, 70), 70),
+        ("model=timm:test_resnet.r160_in1k model.input_size=96", (90, 300), 96),
+        ("model=timm:test_resnet.r160_in1k data.size=20", (90, 300), 20),
+        ("model=timm:test_resnet.r160_in1k", (90,), None),
+        ("model=mlp model.backbone=mobilenet_v3_small", (90, 300), 224),
+        ("model=cnn model.input_size=48", (90, 300), 48),
+        ("model=cnn", (90, 300), None),
+    ],
+)
+def test_mixed_sizes_are_stored_at_the_size_the_model_reads(tmp_path, setting, sides, stored):
+    config = configured(f"data={write_photographs(tmp_path / 'photos', sides)}", setting)
+    assert with_image_size(config).data.size == stored
+
+
+def test_mixed_sizes_in_a_flower_dataset_are_too(tmp_path):
+    write_photographs(tmp_path / "photos/train", (50, 70))
+    config = configured(f"data=flwr:{tmp_path}/photos data.dir={tmp_path} model.input_size=64")
+    assert with_image_size(config).data.size == 64

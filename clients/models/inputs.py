@@ -1,0 +1,63 @@
+"""Fits our images to a model that was made for another size, colour or normalisation."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from clients.data.examples import Shape
+
+
+def adapt_inputs(
+    model: nn.Module,
+    shape: Shape,
+    *,
+    channels: int | None,
+    size: int | None,
+    mean: Any,
+    std: Any,
+    interpolation: str = "bilinear",
+) -> None:
+    """Have `model` see (pixel - mean) / std at this size, for pixels from 0 to 1."""
+    centre, spread = (
+        torch.tensor(usual if given is None else given, dtype=torch.float32).reshape(-1, 1, 1)
+        for given, usual in ((mean, 0.5), (std, 0.25))
+    )
+    constants = {"input_scale": 0.25 / spread, "input_shift": (0.5 - centre) / spread}
+    if size:
+        constants["input_rows"] = _resize_matrix(shape[1], size, interpolation)
+        constants["input_columns"] = _resize_matrix(shape[2], size, interpolation)
+    # As buffers they move to the device once, with the model, and stay out of its weights.
+    for name, values in constants.items():
+        model.register_buffer(name, values, persistent=False)
+
+    def adapt(module: Any, inputs: tuple[Tensor]) -> Tensor:
+        [x] = inputs
+        if channels == 1:
+            x = x.mean(dim=1, keepdim=True)
+        if size and x.shape[2:] != (size, size):
+            rows, columns = module.input_rows, module.input_columns
+            if x.shape[2:] != shape[1:]:  # a client method may crop its images
+                rows, columns = (_resize_matrix(n, size, interpolation).to(x) for n in x.shape[2:])
+            x = rows @ x @ columns.T
+            if interpolation != "bilinear":  # sharper filters overshoot black and white
+                x = x.clamp(-2, 2)
+        x = x.expand(-1, channels or -1, -1, -1)
+        if mean is None and std is None:
+            return x
+        return x * module.input_scale + module.input_shift
+
+    model.register_forward_pre_hook(adapt)
+
+
+def _resize_matrix(length: int, size: int, interpolation: str) -> Tensor:
+    """[new pixel, old pixel]: the weights of Pillow's filter, which published models are fed by.
+
+    Unlike `interpolate`, a matrix product has a repeatable gradient on a GPU, and means the same
+    in every ONNX runtime.
+    """
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    resized = identity.resize((length, size), Image.Resampling[interpolation.upper()])
+    return torch.from_numpy(np.array(resized))
