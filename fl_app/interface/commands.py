@@ -1,5 +1,6 @@
 """Run, resume and sweep. They execute in the child process that `launch.job` starts."""
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -41,33 +42,15 @@ class Commands:
         path = Path(out or fresh_path(document.name)).expanduser()
         refuse_if_used(path)
         [plan] = self._plan([config])
-        return self._complete_one(RunFolder.create(path, config), plan)
+        folder = RunFolder.create(path, config)
+        with folder.locked():
+            return self._complete_one(folder, plan)
 
     def resume(self, path: str, rounds: int | None) -> list[RunFolder]:
         folder = RunFolder.open(Path(path))
-        with lock(folder.path):
-            config, done = folder.config, folder.completed_rounds()
-        refuse_other_experiment(folder)
-        if folder.id_file.exists():
-            raise InputError(
-                f"{folder.path} is a deployment's, which `hedgerow deploy start` continues"
-            )
-        if rounds not in (None, config.rounds):
-            config = _lengthened(folder, rounds)
-        if folder.summary()["status"] == "completed" and done >= config.rounds:
-            self.console.print(f"{folder.path} is complete already.")
-            if not (folder.path / "report.html").exists():
-                self._report([folder], folder.path, is_shown=True)
-            return [folder]
-        make_writable_folder(folder.path)
-        check(config.model_dump())
-        [plan] = self._plan([config])
-        refuse_other_data(folder, read_source(config.data), read_outliers(config))
-        if config != folder.config:
-            with lock(folder.path):
-                folder.write_summary(folder.summary() | {"status": "interrupted"})
-                folder.write_config(config)
-        return self._complete_one(folder, plan)
+        # One lock from the first check to the report, so no second command gets in between.
+        with folder.locked():
+            return self._resume(folder, rounds)
 
     def sweep(
         self, source: Source, overrides: Mapping[str, Any], out: str | None
@@ -99,6 +82,30 @@ class Commands:
             path, first = next(iter(errors.items()))
             raise RunError(f"{len(errors)} of {len(folders)} runs failed. {path.name}: {first}")
         return folders
+
+    def _resume(self, folder: RunFolder, rounds: int | None) -> list[RunFolder]:
+        refuse_other_experiment(folder)
+        if folder.id_file.exists():
+            raise InputError(
+                f"{folder.path} is a deployment's, which `hedgerow deploy start` continues"
+            )
+        config = folder.config
+        if rounds not in (None, config.rounds):
+            config = _lengthened(folder, rounds)
+        if folder.summary()["status"] == "completed" and folder.completed_rounds() >= config.rounds:
+            self.console.print(f"{folder.path} is complete already.")
+            # After a kill the report may be missing, or be that of the run before it was extended.
+            if os.access(folder.path, os.W_OK):
+                self._report([folder], folder.path, is_shown=True)
+            return [folder]
+        make_writable_folder(folder.path)
+        check(config.model_dump())
+        [plan] = self._plan([config])
+        refuse_other_data(folder, read_source(config.data), read_outliers(config))
+        if config != folder.config:
+            folder.write_summary(folder.summary() | {"status": "interrupted"})
+            folder.write_config(config)
+        return self._complete_one(folder, plan)
 
     def _plan(self, configs: Sequence[Config]) -> list["Plan"]:
         cluster = self.engine.start()

@@ -74,6 +74,7 @@ class RunFolder:
         """Only a deployment's has one."""
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.federation_file = self.path / "federation.json"
+        self._holds_lock = False
 
     @classmethod
     def create(cls, path: Path, config: Config) -> "RunFolder":
@@ -101,6 +102,19 @@ class RunFolder:
         if (found := folder.summary().get("format", FORMAT)) not in range(1, FORMAT + 1):
             raise InputError(f"{path} has format {found}, from a newer Hedgerow. Please upgrade")
         return folder
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out. Nested uses of this object share the outermost one's lock."""
+        if self._holds_lock:
+            yield
+            return
+        with lock(self.path):
+            self._holds_lock = True
+            try:
+                yield
+            finally:
+                self._holds_lock = False
 
     @cached_property
     def config(self) -> Config:

@@ -11,7 +11,7 @@ from fl_app.errors import explanation
 from fl_app.interface.progress import Watcher
 from fl_app.launch.engine import Engine
 from fl_app.launch.resources import Needs, pooled
-from fl_app.runs.folder import RunFolder, lock
+from fl_app.runs.folder import RunFolder
 from fl_app.runs.summary import conclude
 from fl_app.simulation.dispatch import WorkerLostError
 from fl_app.simulation.experiment import Workers, simulate
@@ -64,7 +64,7 @@ def complete(runs: Sequence[Run], engine: Engine, watcher: Watcher) -> dict[Path
 
 def run_to_end(folder: RunFolder, workers: Workers, watcher: Watcher) -> str | None:
     """Returns why the run failed, if it did."""
-    with lock(folder.path):
+    with folder.locked():
         try:
             folder.write_summary(folder.summary() | {"status": "running"})
             simulate(folder, workers, watcher)

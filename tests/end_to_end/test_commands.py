@@ -23,6 +23,8 @@ from tests.support import ROOT, SMALL, new_run, run_here, run_until, write_pictu
 
 engine = pytest.mark.xdist_group("flower")
 STATEFUL = f"{SMALL} rounds=30 topology.edges=3 edge=accuracy-filter server=server-momentum"
+# Root writes anywhere, unless it gives that power up.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 
 
 def assert_same_run(folder, reference):
@@ -108,15 +110,20 @@ def test_a_read_only_folder_is_named_and_stays_whole(tmp_path):
     run_until(folder := new_run(tmp_path), 2)
     saved = {file: file.read_bytes() for file in folder.path.iterdir()}
     folder.path.chmod(0o555)
-    # Root writes anywhere, unless it gives that power up.
-    bound = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     for arguments in (["run"], ["sweep", "quickstart"], ["resume", "."], ["report", "."]):
         done = subprocess.run(
-            [*bound, HEDGEROW, *arguments], cwd=folder.path, capture_output=True, text=True
+            [*UNPRIVILEGED, HEDGEROW, *arguments], cwd=folder.path, capture_output=True, text=True
         )
         assert done.returncode == 2, done.stderr
         assert re.fullmatch(rf"Error: cannot write to {folder.path}.*denied\n", done.stderr)
     assert {file: file.read_bytes() for file in folder.path.iterdir()} == saved
+
+
+def test_resuming_a_complete_run_needs_no_right_to_write(simulate):
+    folder = simulate()
+    folder.path.chmod(0o555)
+    command = [*UNPRIVILEGED, HEDGEROW, "resume", folder.path]
+    assert "complete already" in subprocess.check_output(command, text=True)
 
 
 def test_windows_is_pointed_to_wsl():
