@@ -1,5 +1,6 @@
 """Finds code by name: a built-in, an entry point, `module:name` or `file.py:name`."""
 
+import csv
 import difflib
 import hashlib
 import linecache
@@ -8,9 +9,10 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import decode_source
 from itertools import takewhile
@@ -153,17 +155,37 @@ def _run_file(path: str) -> ModuleType:
     return sys.modules[name]
 
 
+def is_library(file: str) -> bool:
+    """Whether the file is Python's own or was installed, however its folder reached `sys.path`.
+
+    An editable project's files were not installed: its installer only points to them.
+    """
+    path = Path(file).resolve()
+    if path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()):
+        return True
+    if "site-packages" in path.parts or "dist-packages" in path.parts:
+        return True
+    # `pip install --target` writes to any folder, which may hold the user's files too.
+    return any(path.relative_to(top).as_posix() in _installed_in(top) for top in path.parents)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files that installers have recorded in this folder, by their paths from it."""
+    files: set[str] = set()
+    for record in folder.glob("*.dist-info/RECORD"):
+        with suppress(OSError), record.open(encoding="utf-8", errors="replace") as lines:
+            files.update(row[0] for row in csv.reader(lines) if row)
+    return files
+
+
 def describe(error: BaseException) -> str:
     """The error in one line, with the place in the user's own code where there is one."""
     root = Path(__file__).parents[1]
-    libraries = (
-        "<",
-        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
-        *(f"{root / package}/" for package in OUR_PACKAGES),
-    )
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        f for f in frames if Path(f.filename).is_absolute() and not f.filename.startswith(libraries)
-    ]
-    place = f" ({own[-1].filename}, line {own[-1].lineno}: {own[-1].line})" if own else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
+    ours = (sysconfig.get_path("scripts"), *(f"{root / package}/" for package in OUR_PACKAGES))
+    text = f"{type(error).__name__}: {' '.join(str(error).split())}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = frame.filename
+        if Path(file).is_absolute() and not file.startswith(ours) and not is_library(file):
+            return f"{text} ({file}, line {frame.lineno}: {frame.line})"
+    return text

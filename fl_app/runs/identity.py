@@ -6,9 +6,10 @@ import json
 import re
 import sys
 import sysconfig
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from fl_app.config.overrides import dotted
 from fl_app.config.schema import Config
 from fl_app.experiment.sources import read_outliers, read_source
 from fl_app.experiment.warm_start import weights_file
-from strategies.plugins import OUR_PACKAGES, PluginError, file_of, source_of
+from strategies.plugins import OUR_PACKAGES, PluginError, file_of, is_library, source_of
+
+_Finder = Callable[[str, list[str]], ModuleSpec | None]
 
 _ROOT = Path(__file__).parents[2]
 _LIBRARIES = {*OUR_PACKAGES, "hedgerow", "flwr", "flwr_datasets", "torch", "torchvision", "timm"}
@@ -54,7 +57,28 @@ def code_of(config: Config) -> dict[str, str]:
 
 def code_digest(reference: str) -> str:
     """Empty for a library's code."""
-    return _digest(sorted(texts.values())) if (texts := sources_of(reference)) else ""
+    return _digest_of_texts(sources_of(reference))
+
+
+def changed_code(stored: Mapping[str, str], config: Config) -> list[str]:
+    """The settings whose code is no longer that of a run's `stored` digests."""
+    named = references(config)
+
+    def is_same(reference: str, digest: str) -> bool:
+        return digest == code_digest(reference) or digest == _earlier_digest(reference)
+
+    return [key for key in stored if key not in named or not is_same(named[key], stored[key])]
+
+
+def _earlier_digest(reference: str) -> str:
+    """As 0.2.0 stored it: with libraries from outside this environment, and no import hooks."""
+    folders = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    texts = _sources(reference, PathFinder.find_spec, lambda file: file.startswith(folders))
+    return _digest_of_texts(texts)
+
+
+def _digest_of_texts(texts: Mapping[str, str]) -> str:
+    return _digest(sorted(texts.values())) if texts else ""
 
 
 def data_of(config: Config) -> list[int]:
@@ -92,12 +116,15 @@ def _own_source() -> str:
 
 def sources_of(reference: str) -> dict[str, str]:
     """The text of the named module, and of those that it imports from the user's own code."""
+    return _sources(reference, _find_module, is_library)
+
+
+def _sources(reference: str, find: _Finder, is_left_out: Callable[[str], bool]) -> dict[str, str]:
     module = reference.rpartition(":")[0]
     path = file_of(reference)
     search = [*map(str, Path(path).parents[:3] if path else ()), *sys.path]
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     texts: dict[str, str] = {}
-    queue = [path] if path else _files_of(module, search)
+    queue = [path] if path else _files_of(module, search, find)
     while queue:
         if (file := queue.pop()) in texts:
             continue
@@ -106,9 +133,13 @@ def sources_of(reference: str) -> dict[str, str]:
         except OSError as error:
             raise PluginError(f"cannot read {file}: {error.strerror}") from error
         for name, level in _imports(texts[file]):
-            found = _files_of(name, [str(Path(file).parents[level - 1])] if level else search)
-            is_own_package = level or name.partition(".")[0] == module.partition(".")[0]
-            queue += [each for each in found if is_own_package or not each.startswith(libraries)]
+            if level:
+                queue += _files_of(name, [str(Path(file).parents[level - 1])], PathFinder.find_spec)
+            elif name.partition(".")[0] == module.partition(".")[0]:
+                # The package that a setting names counts even if it is installed.
+                queue += _files_of(name, search, find)
+            else:
+                queue += [each for each in _files_of(name, search, find) if not is_left_out(each)]
     return texts
 
 
@@ -125,15 +156,29 @@ def _imports(source: str) -> list[tuple[str, int]]:
     return found
 
 
-def _files_of(name: str, search: list[str]) -> list[str]:
+def _files_of(name: str, search: list[str], find: _Finder) -> list[str]:
     """The files that importing `name` would run, found without running any."""
+    if name.partition(".")[0] in _LIBRARIES:
+        return []
     files = []
-    for part in [] if name.partition(".")[0] in _LIBRARIES else name.split("."):
-        if not (spec := PathFinder.find_spec(part, search)):
+    for part in name.split("."):
+        if not (spec := find(part, search)):
             break
-        files += [spec.origin] if spec.origin and spec.origin.endswith(".py") else []
-        search = list(spec.submodule_search_locations or [])
+        if spec.origin and spec.origin.endswith(".py"):
+            files.append(spec.origin)
+        # The rest of the name lies in this package's own folders.
+        search, find = list(spec.submodule_search_locations or []), PathFinder.find_spec
     return files
+
+
+def _find_module(name: str, search: list[str]) -> ModuleSpec | None:
+    """A top-level module in these folders, or behind the import hook of an editable project."""
+    if spec := PathFinder.find_spec(name, search):
+        return spec
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, None)):
+            return spec
+    return None
 
 
 def _digest(value: Any) -> str:
