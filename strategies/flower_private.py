@@ -208,18 +208,20 @@ def superlink() -> tuple[Any, Any, int]:
     from flwr.supercore.object_store import ObjectStoreFactory
     from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
     from flwr.superlink.federation import NoOpFederationManager
-    from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+    from flwr.superlink.routers.fleet import node_auth
     from flwr.superlink.routers.fleet.router import router
     from starlette.middleware.base import BaseHTTPMiddleware
 
     # Flower drops a reply if one object takes three minutes, as it may on a slow link.
     vars(in_memory_corestate)["OBJECT_PUSH_SESSION_TTL_SECONDS"] = 86_400
+    # It also checks a signature's age only once the body is in. The gate does as a request begins.
+    vars(node_auth)["TIMESTAMP_TOLERANCE"] = 86_400
     database = constant.FLWR_IN_MEMORY_DB_NAME
     factory = LinkStateFactory(database, NoOpFederationManager(), ObjectStoreFactory(database))
     app = FastAPI(openapi_url=None)
     app.state.linkstate_factory, app.state.enable_supernode_auth = factory, True
     app.include_router(router)
-    app.add_middleware(NodeAuthMiddleware)
+    app.add_middleware(node_auth.NodeAuthMiddleware)
     app.add_middleware(ProtobufTranslationMiddleware)
     app.add_middleware(BaseHTTPMiddleware, dispatch=http_error_translator)
     state: Any = factory.state()

@@ -42,6 +42,8 @@ class Errand:
 
     message: Message
     reply: Tree = None
+    session: str = ""
+    """Flower's id for the upload of the reply."""
     owed: set[str] = field(default_factory=set)
     uploaded: int = 0
     is_done: bool = False
@@ -88,13 +90,21 @@ def _refuse_displaced(node: Node, request: Request) -> None:
         raise RefusalError(423, "another process has connected with this site's key")
 
 
-async def _body_of(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
+async def _body_of(request: Request, node: Node) -> bytes:
+    body, chunks = bytearray(), request.stream()
+    while True:
+        try:
+            async with asyncio.timeout(protocol.STALL_SECONDS):
+                chunk = await anext(chunks, None)
+        except TimeoutError:
+            raise RefusalError(protocol.STALLED, "the rest of this request never came") from None
+        if chunk is None:
+            return bytes(body)
         body += chunk
         if len(body) > _LARGEST_REQUEST:
             raise RefusalError(413, f"a request may have {_LARGEST_REQUEST} bytes")
-    return bytes(body)
+        if node.heard is not None:  # an upload that fills a slow link holds up the heartbeats
+            node.heard = time.monotonic()
 
 
 class Gate:
@@ -169,7 +179,7 @@ class Gate:
         if call == "activate-node":
             node.take_over(request.headers.get(protocol.PROCESS, ""))
         _refuse_displaced(node, request)
-        body = await _body_of(request)
+        body = await _body_of(request, node)
         if call == "activate-node":
             self.superlink.release(node.id)
             log.info("%s has connected", node.name)
@@ -190,7 +200,10 @@ class Gate:
         return response
 
     def _caller(self, request: Request) -> Node:
-        """Flower checks the signature too, but only after this gate has acted on the call."""
+        """Flower checks the signature too, but only after this gate has acted on the call.
+
+        Its age is checked here alone, since a body may take minutes longer to arrive.
+        """
         try:
             key, signature, stamp = (request.headers[name] for name in private.AUTH_HEADERS)
             node = self._nodes.get(public := base64.b64decode(key))
@@ -252,10 +265,9 @@ class Gate:
 
         def note(answer: bytes) -> None:
             if is_head:
-                errand.reply = tree
-                errand.owed = set(
-                    private.fleet.PushMessagesResponse.FromString(answer).objects_to_push
-                )
+                wanted = private.fleet.PushMessagesResponse.FromString(answer)
+                errand.reply, errand.session = tree, wanted.session_id
+                errand.owed = set(wanted.objects_to_push)
             elif self.superlink.holds(pushed.object_id):
                 errand.owed.discard(pushed.object_id)
             if node.errand is not errand:
@@ -267,6 +279,7 @@ class Gate:
 
     def _forget_reply(self, errand: Errand) -> None:
         if errand.reply is not None:
+            self.superlink.end_upload(errand.session)
             self.superlink.discard(errand.reply.object_id)
         errand.reply, errand.owed, errand.uploaded = None, set(), 0
 

@@ -8,11 +8,13 @@ CALLS = (
 """Not `get-run` or `get-fab`, by which a SuperNode fetches the app that it is told to run."""
 
 HEARTBEAT_SECONDS, HOLD_SECONDS = 3, 10
+STALL_SECONDS = 180
+"""Both ends give up a transfer in which nothing moves for this long. A slow one may go on."""
 MOST_AHEAD, MOST_BEHIND = 4, 280
-"""Seconds, just inside what Flower allows the time in a signature."""
+"""The seconds by which the time in a signature may be off when its request begins to arrive."""
 SKEWED = "this machine's clock is"
 CLOCK, NEWS, PROCESS = "hedgerow-clock", "hedgerow-news", "hedgerow-process"
-RESTARTED, TOO_LATE = 409, 410
+STALLED, RESTARTED, TOO_LATE = 408, 409, 410
 WRAPPING = 4096
 """Bytes that Flower's objects add to a reply."""
 

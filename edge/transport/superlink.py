@@ -54,6 +54,10 @@ class SuperLink:
         with suppress(KeyError, RecursionError):  # a node can send a tree that is none
             self._store.delete(root)
 
+    def end_upload(self, session: str) -> None:
+        """Flower itself forgets an upload only once its last object has arrived."""
+        self._state._cleanup_push_session(session, cleanup_messages=False)
+
     def holds(self, piece: str) -> bool:
         return bool(self._store.get(piece))
 

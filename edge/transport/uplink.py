@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 from uuid import uuid4
 
 import httpx
@@ -18,6 +17,7 @@ from flwr.app import Metadata, RecordDict
 
 from edge.transport import protocol
 from edge.transport.objects import assembled, ids_in, pieces_of, without_content
+from edge.transport.proxy import proxy_for
 from strategies import flower_private as private
 
 log = logging.getLogger("hedgerow")
@@ -25,7 +25,7 @@ log = logging.getLogger("hedgerow")
 _ATTEMPTS, _RETRY_SECONDS = 4, 1.0
 _AT_ONCE = 4
 """Objects in flight, since one connection cannot fill a link with delay and loss."""
-_SILENCE_SECONDS, _SLOW_LINK_SECONDS = 3 * protocol.HOLD_SECONDS, 180
+_SILENCE_SECONDS = 3 * protocol.HOLD_SECONDS
 _PROMISED_SECONDS = 30
 
 
@@ -33,6 +33,7 @@ class LinkError(Exception):
     def __init__(self, reason: str, status: int = 0) -> None:
         super().__init__(" ".join(reason.split())[:300])
         self.status = status
+        """The server's HTTP status, or 0 if no answer came."""
 
 
 class Uplink:
@@ -41,10 +42,13 @@ class Uplink:
         trust = ssl.create_default_context(cafile=authority)
         # That authority signed this one server's certificate, so the address may be any.
         trust.check_hostname = False
+        self._proxy = proxy_for(address)
         self._http = httpx.Client(
             base_url=f"https://{address}{protocol.FLEET}",
             verify=trust,
-            headers={protocol.PROCESS: uuid4().hex},
+            proxy=self._proxy,
+            trust_env=False,
+            headers={"content-type": protocol.MEDIA_TYPE, protocol.PROCESS: uuid4().hex},
         )
         self.problem: str | None = "starting"
         """None while it is connected."""
@@ -156,23 +160,19 @@ class Uplink:
         """So that a broken connection costs one object, and not the whole model."""
         for _ in range(_ATTEMPTS - 1):
             try:
-                return self._post(call, request, _SLOW_LINK_SECONDS)
+                return self._post(call, request, protocol.STALL_SECONDS)
             except LinkError as error:
-                if error.status:
+                if error.status not in (0, protocol.STALLED):
                     raise
                 time.sleep(_RETRY_SECONDS)
-        return self._post(call, request, _SLOW_LINK_SECONDS)
+        return self._post(call, request, protocol.STALL_SECONDS)
 
     def _post(
         self, call: str, request: Any, seconds: float = _SILENCE_SECONDS, news: str = ""
     ) -> bytes:
         for may_correct in (True, False):
             now = datetime.fromtimestamp(time.time() - self._clock_error, UTC)
-            headers = (
-                self._signer.headers(now)
-                | {"content-type": protocol.MEDIA_TYPE}
-                | {protocol.NEWS: news}
-            )
+            headers = self._signer.headers(now) | {protocol.NEWS: news}
             try:
                 response = self._http.post(
                     call,
@@ -193,8 +193,9 @@ class Uplink:
     def _explained(self, error: httpx.HTTPError) -> str:
         if "CERTIFICATE_VERIFY_FAILED" in (reason := str(error) or "no answer"):
             reason = f"its certificate is not the one that this bundle trusts: {reason}"
-        has_proxy = {"https", "all"} & getproxies().keys() and not proxy_bypass(self.address)
-        return reason + ", through the proxy that HTTPS_PROXY names" * bool(has_proxy)
+        if self._proxy:
+            reason += f", through the proxy at {self._proxy.url.netloc.decode()}"
+        return reason
 
     def _note(self, error: LinkError) -> None:
         if error.status == protocol.TOO_LATE:

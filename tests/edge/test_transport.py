@@ -1,10 +1,12 @@
 """A gate, the links up to it and the asking of nodes, in one process on loopback."""
 
+import asyncio
 import logging
 import select
 import socket
 import socketserver
 import ssl
+import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -14,9 +16,10 @@ from types import SimpleNamespace
 import httpx
 import numpy as np
 import pytest
+from flwr.superlink.routers.fleet import node_auth
 
 from edge.messages import Envelope, Reply, RoundRequest
-from edge.transport import remote_nodes, uplink
+from edge.transport import gate, remote_nodes, uplink
 from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
 from edge.transport.gate import Gate
 from edge.transport.remote_nodes import NotReadyError, RemoteNodes
@@ -278,3 +281,110 @@ def test_a_node_behind_a_proxy_that_cuts_its_connections(server, monkeypatch):
     assert cuts
     assert server.calls == [(0, 1)]
     assert tunnels[0] == [b"CONNECT", f"hub.invalid:{server.port}".encode()]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"HTTPS_PROXY": "{proxy}", "NO_PROXY": "127.0.0.0/8"},
+        {"HTTPS_PROXY": "{proxy}", "NO_PROXY": "fd00::/8,[::1],127.0.0.1"},
+        {"ALL_PROXY": "socks5://{proxy}", "NO_PROXY": "127.0.0.1"},
+    ],
+)
+def test_a_node_goes_straight_to_a_server_that_is_among_the_exceptions(
+    server, monkeypatch, settings
+):
+    with socket.socket() as closed:  # bound but not listening, so this proxy refuses all calls
+        closed.bind(("127.0.0.1", 0))
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value.format(proxy=f"127.0.0.1:{closed.getsockname()[1]}"))
+        link = server.node(0, awaited=False)
+        wait_for(lambda: link.problem != "starting", 30)
+    assert link.problem is None
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Adding to its `ahead` moves time on for the gate, its event loop, Flower and the nodes.
+
+    Name it before `server`, which starts that loop.
+    """
+    clock = SimpleNamespace(ahead=0.0, sleep=time.sleep)
+    clock.time = lambda: time.time() + clock.ahead
+    clock.monotonic = lambda: time.monotonic() + clock.ahead
+    for module in (gate, uplink):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setitem(sys.modules, "uvloop", None)  # whose clock cannot be replaced
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda loop: clock.monotonic())
+    monkeypatch.setattr(node_auth, "now", lambda: datetime.fromtimestamp(clock.time(), UTC))
+    return clock
+
+
+def test_a_large_reply_arrives_over_a_slow_link(clock, server, monkeypatch):
+    bytes_a_second, answer, seemed_connected = 100_000 / 8, Gate.__call__, []
+    node = server.remote.members[0].node
+
+    async def answer_slowly(self, scope, receive, send):
+        async def receive_slowly():
+            seemed_connected.append(node.is_connected)
+            part = await receive()
+            clock.ahead += len(part.get("body", b"")) / bytes_a_second
+            return part
+
+        await answer(self, scope, receive_slowly, send)
+
+    # One request at a time, or time could leap between another's signing and its arrival.
+    monkeypatch.setattr(uplink, "_AT_ONCE", 1)
+    monkeypatch.setattr(uplink.Uplink, "_beat", lambda link, ended: None)
+    server.node(0)
+    monkeypatch.setattr(Gate, "__call__", answer_slowly)
+    server.remote.deadline = 20
+    model = {"w": np.random.default_rng(0).random(5 << 20, np.float32)}
+    assert np.array_equal(server.ask(0, model=model)[0].model["w"], model["w"] + 1)
+    assert 1 <= clock.ahead / (model["w"].nbytes / bytes_a_second) < 1.1  # it was sent once
+    assert all(seemed_connected)
+    assert server.post("/v1/fleet/activate-node", server.keys[1]).status_code == 401  # too old
+
+
+def test_a_request_that_stops_halfway_is_given_up(clock, server):
+    headers = Signer(server.keys[0]).headers(datetime.now(UTC))
+    headers |= {"host": "127.0.0.1", "content-length": "1000", "expect": "100-continue"}
+    lines = ["POST /v1/fleet/activate-node HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
+    trust = ssl.create_default_context(cafile=server.bundle.authority)
+    plain = socket.create_connection(("127.0.0.1", server.port), timeout=20)
+    with trust.wrap_socket(plain, server_hostname="127.0.0.1") as connection:
+        connection.sendall("\r\n".join([*lines, "", ""]).encode() + bytes(500))
+        assert b" 100 " in connection.recv(1000)  # the gate has begun to read the body
+        received = b""
+        for _ in range(100):
+            clock.ahead += 60
+            if select.select([connection], [], [], 0.2)[0]:
+                if not (more := connection.recv(1000)):
+                    break
+                received += more
+        else:
+            pytest.fail("the gate kept the connection")
+    assert received.startswith(b"HTTP/1.1 408")
+
+
+def test_nothing_is_kept_of_a_reply_whose_sender_died_halfway(server):
+    link, superlink = server.node(0), server.remote.gate.superlink
+    insist, pushed = link._insist, []
+
+    def die_after_one_piece(call, request):
+        if call == "push-object":
+            pushed.append(request.object_id)
+            if request.object_id != pushed[0]:
+                raise RuntimeError
+        return insist(call, request)
+
+    link._insist = die_after_one_piece
+    request = RoundRequest(round=1, nodes=[0], model=MODEL)
+    asking = threading.Thread(target=server.remote.tell, args=([request], Envelope(), 60))
+    asking.start()
+    wait_for(lambda: not server.threads[0].is_alive(), 30)
+    assert superlink.holds(pushed[0])
+    server.admit(1)  # which ends the wait for it, as a deadline would
+    asking.join()
+    assert len(superlink._store) == 0
+    assert not superlink._state._object_push_sessions
