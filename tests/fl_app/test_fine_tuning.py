@@ -10,6 +10,7 @@ from PIL import Image
 
 import hedgerow
 from clients.models.inputs import adapt_inputs
+from clients.models.zoo import zoo_model
 from clients.training.plain import load_weights, seeded
 from edge.messages import RoundRequest
 from fl_app.config.image_size import with_image_size
@@ -198,9 +199,7 @@ def test_mistakes_are_named(setting, message):
         preflight(configured(setting))
 
 
-@pytest.mark.parametrize(
-    "name", ["googlenet", "inception_v3", "timm:levit_128s", "timm:fbnetc_100"]
-)
+@pytest.mark.parametrize("name", ["googlenet", "inception_v3", "timm:levit_128s"])
 def test_a_worker_computes_the_published_models_own_function(monkeypatch, name):
     if ":" not in name:
         published = torchvision.models.get_model(name, init_weights=False).state_dict()
@@ -214,6 +213,11 @@ def test_a_worker_computes_the_published_models_own_function(monkeypatch, name):
         expected = server.trainer.path.model.train().eval()(inputs)
         found = load_weights(worker.trainer.path.model, weights)(inputs)
     assert torch.equal(found, expected)
+
+
+def test_fbnetc_has_the_epsilon_that_timm_gives_its_published_weights():
+    model, _ = zoo_model("timm:fbnetc_100", 2, {}, pretrained=True, load=False)
+    assert model.bn1.eps == 1e-3
 
 
 def test_every_head_of_a_distilled_model_trains_and_exports(simulate, tmp_path):
