@@ -1,9 +1,10 @@
-"""A deployed round's overhead, and each participant's memory."""
+"""A deployed round's time, and each participant's memory."""
 
 import subprocess
 import tempfile
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
@@ -11,16 +12,20 @@ import psutil
 from benchmarks.printing import print_table
 from tests.rehearsal import Rehearsal
 
-# One step on two images and no scoring, so that a round is all but pure overhead.
-_IDLE = {"edge": "fedavg", "training.steps": 1, "training.batch_size": 2, "calibrate": False}
-_CASES = (("cnn", 12, 2, 4), ("resnet18", 6, 2, 4), ("cnn", 8, 1, 30))
+_IMAGES_A_CLIENT, _HELD_OUT, _CLASSES = 800, 400, 10
+_CASES = (("cnn", 12, 2, 4), ("resnet18", 3, 2, 4), ("cnn", 8, 1, 30))
+"""The model, and the numbers of rounds, edges and clients."""
 
 
 def measure(scratch: Path, repeats: int) -> None:
     rows = []
     for model, rounds, edges, clients in _CASES:
-        settings = _IDLE | {"model": model, "rounds": rounds}
-        with Rehearsal(Path(tempfile.mkdtemp(dir=scratch)), settings) as federation:
+        home = Path(tempfile.mkdtemp(dir=scratch))
+        data = _write_images(home / "images.npz", clients)
+        with Rehearsal(home, {}) as federation:
+            # Every other setting keeps its default, `threads` and the defence among them.
+            federation.plan["experiment"] = {"model": model, "rounds": rounds, "data": str(data)}
+            federation.plan["set"] = {}
             hosts = dict(list(federation.plan["edges"].items())[:edges])
             for first, edge in enumerate(hosts.values()):
                 edge["clients"] = [f"client-{n}" for n in range(first, clients, edges)]
@@ -49,6 +54,20 @@ def measure(scratch: Path, repeats: int) -> None:
         )
     memory = [f"{role}, MB (resident)" for role in ("Global server", "Edge", "Client")]
     print_table(["Model", "Edges", "Clients", *memory, "Seconds a round"], rows)
+
+
+def _write_images(file: Path, clients: int) -> Path:
+    """Grey images of 28x28: a pattern for each class, under noise."""
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 128, (_CLASSES, 28, 28), np.uint8)
+    counts = {"train": clients * _IMAGES_A_CLIENT, "val": _HELD_OUT, "test": _HELD_OUT}
+    arrays: dict[str, Any] = {}
+    for split, count in counts.items():
+        labels = np.arange(count) % _CLASSES
+        noise = rng.integers(0, 128, (count, 28, 28), np.uint8)
+        arrays |= {f"{split}_images": patterns[labels] + noise, f"{split}_labels": labels}
+    np.savez(file, **arrays)
+    return file
 
 
 def _memory(process: "subprocess.Popen[bytes]") -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """The `hedgerow` command."""
 
 import logging
+import os
 import signal
 import sys
 import warnings
@@ -12,6 +13,7 @@ import typer
 
 from fl_app.errors import InputError, RunError
 from fl_app.interface.terminal import terminal
+from fl_app.launch.flower import NO_SPINNING
 from fl_app.launch.job import run_job
 
 # Each command imports what it needs, so that --help and a run's launcher stay light.
@@ -216,6 +218,8 @@ def deploy_status(
 
 
 def main() -> None:
+    for name, value in NO_SPINNING.items():  # before any command imports NumPy or PyTorch
+        os.environ.setdefault(name, value)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):  # a path need not be text
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -20,6 +20,12 @@ NO_OUTBOUND_CALLS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     RAY_BEYOND_LOOPBACK: "0",
 }
+NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+"""Make idle OpenMP and OpenBLAS threads sleep. Both libraries read these once, as they load.
+
+By default such threads spin. On shared cores they then keep the thread that they are waiting for
+from running, and training becomes tens of times slower.
+"""
 # Without these, glibc returns each step's tensors to the system and faults them in again.
 _KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

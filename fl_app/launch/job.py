@@ -35,7 +35,8 @@ def run_job(
         (home / "job.json").write_text(json.dumps(job))
         (output := home / "console.log").touch()
         child = [sys.executable, "-P", "-m", "fl_app.launch.job_process", str(home)]
-        env = flower.environment(home) | _ray_settings(ray_address) | {"TMPDIR": scratch}
+        env = flower.NO_SPINNING | flower.environment(home)
+        env |= _ray_settings(ray_address) | {"TMPDIR": scratch}
         decode = codecs.getincrementaldecoder("utf-8")().decode
         try:
             with (

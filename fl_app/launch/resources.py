@@ -40,15 +40,16 @@ def stack_count(config: Config, stack_size: int) -> int:
 
 def simulation_threads(config: Config, stack_size: int) -> int:
     """Never from the worker count, since it changes the last bits of the weights."""
+    return thread_count(config, stack_size, processes=stack_count(config, stack_size))
+
+
+def thread_count(config: Config, stack_size: int = 1, processes: int = 1) -> int:
+    """The threads for each of `processes` that train at the same time."""
     if config.threads != "auto":
         return config.threads
-    # The steps of a model that is small enough to stack are too short to share among threads.
-    return 1 if stack_size > 1 else max(1, cores() // stack_count(config, stack_size))
-
-
-def thread_count(config: Config) -> int:
-    """A simulation has settled `threads` by now. A deployed site has its machine to itself."""
-    return cores() if config.threads == "auto" else config.threads
+    if stack_size > 1:  # so small a model's steps are too short to share among threads
+        return 1
+    return max(1, cores() // processes)
 
 
 def worker_count(edges: int, stacks: int, slots: int, affordable: int) -> int:
