@@ -81,6 +81,8 @@ class Envelope:
     """In simulation, what the nodes remember. Real nodes keep it themselves."""
     is_for_clients: bool = False
     """In simulation, whether the requests' nodes are clients, and not an edge."""
+    latecomers: list[int] = field(default_factory=list)
+    """In deployment, clients that lack the result. `final` is for them, and `stop` spares them."""
     device: str = ""
     needs_setup: str = ""
     """The name of a worker that is new to the run, and did nothing."""

@@ -80,6 +80,11 @@ class Attack(Client):
         return any(map(self.overrides, HOOKS))
 
     def take_over(self, honest: Client) -> "Attack":
+        if "honest" in vars(self):
+            raise ValueError(
+                f"{type(self).__name__}.honest is set by Hedgerow to the client that the attack "
+                "takes over, so your own value would be lost. Give that attribute another name"
+            )
         vars(self)["honest"] = honest  # which works on a frozen dataclass too
         vars(honest).update({hook: getattr(self, hook) for hook in HOOKS})
         return self

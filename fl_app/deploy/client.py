@@ -9,6 +9,7 @@ from edge.messages import Envelope, Reply, RoundRequest
 from edge.transport.codec import decode, encode
 from fl_app.deploy.history import History
 from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.refusals import public_failure
 from fl_app.deploy.results import keep_figures, keep_model
 from fl_app.deploy.setup import RunSetup
 from fl_app.deploy.site import Site, site_runtime
@@ -69,10 +70,11 @@ class Client(Site):
             history.save(entry, encode(states))
         if reply.error:
             log.info("It failed: %s", reply.error)
+            return Reply(error=public_failure(reply.error))
         return reply
 
     def _conclude(self, task: Envelope, request: RoundRequest) -> Reply:
-        folder, notes = keep_model(self.bundle, self.runtime, task.run, request)
+        folder, notes = keep_model(self.data, self.runtime, task.run, request)
         states: States = {}
         reply = self._answer([request], states)[self.number]
         if personal := states.get(f"personal-{self.number}"):

@@ -1,8 +1,10 @@
 """A deployed edge: a node of the global server's SuperLink, and the host of its clients' own."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from clients.data.names import listed
 from edge.messages import EdgeReport, Envelope, Notices, Reply, RoundRequest
 from edge.transport.remote_nodes import NotReadyError
 from fl_app.deploy.history import History
@@ -20,6 +22,8 @@ from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
 from strategies import registry
 
+log = logging.getLogger("hedgerow")
+
 
 class Edge(Site):
     def __init__(self, host: Host, status: Status, stays: bool) -> None:
@@ -30,9 +34,7 @@ class Edge(Site):
         runtime = site_runtime(data, setup, data.validation(setup.classes, setup.spec)["scoring"])
         for stage in data.config.edge.stages if data.config.edge else ():
             registry.strategy_class(stage.name)
-        self._tier = Tier(
-            runtime, Layout(clients=0, edges=[]), self.participant.number, 1, data.secret
-        )
+        self._tier = Tier(runtime, Layout(clients=0, edges=[]), self.participant.number)
 
     def drops(self) -> dict[int, str]:
         reasons = (pair for fates in self.notices.values() for pair in fates.items())
@@ -42,9 +44,16 @@ class Edge(Site):
             if why and why.startswith(EDGE_DROPPED)
         }
 
+    def awaited(self, task: Envelope) -> list[str]:
+        names = self.host.names
+        return [names[n] for n in task.latecomers if n in names and n not in self._refusals]
+
     def leave(self, task: Envelope) -> None:
-        self.host.dismiss(replace(task, requests=[]), STOP_SECONDS)
+        clients = [n for n in self.host.connected if n not in task.latecomers]
+        self.host.dismiss(clients, replace(task, requests=[], latecomers=[]), STOP_SECONDS)
         super().leave(task)
+        if self.awaited(task):
+            log.info("Staying to give the result to %s", listed(self.awaited(task), 20))
 
     def work(self, task: Envelope, request: RoundRequest) -> Envelope:
         remote, names, runtime = self.host.remote, self.host.names, self._tier.runtime
@@ -52,7 +61,7 @@ class Edge(Site):
         def send(requests: Sequence[RoundRequest]) -> dict[int, Reply]:
             replies = remote.ask(
                 requests,
-                replace(task, requests=[]),
+                replace(task, requests=[], latecomers=[]),
                 insist=False,
                 notices=lambda client: self._told(client, request),
                 deadlines=self.host.patience(runtime.config, request),
@@ -69,11 +78,12 @@ class Edge(Site):
                 reply = Reply(error=f"{CANNOT}too few of its clients can" if is_short else None)
             else:
                 if request.kind == "final":
-                    keep_model(self.bundle, runtime, task.run, request)
+                    keep_model(self.data, runtime, task.run, request)
                 history = History(self.bundle.history, task.run)
                 tier = replace(self._tier, quorum=remote.quorum)
+                clients = sorted(n for n in names if n in task.latecomers or not task.latecomers)
                 reply, state = answer_as_edge(
-                    tier, request, sorted(names), send, history.before(request.round)
+                    tier, request, clients, send, history.before(request.round)
                 )
                 if request.kind == "train":
                     history.save(request.round, state)

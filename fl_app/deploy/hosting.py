@@ -60,10 +60,12 @@ class Host:
         pace = min(1.0, _SLACK * (self.remote.longest_round or math.inf) / self.remote.deadline)
         return 1 + 2 * config.rounds * config.topology.edge_rounds * pace
 
-    def dismiss(self, heading: Envelope, seconds: float, *, awaits_absent: bool = False) -> None:
-        """Tell those below that the run is over."""
-        members = self.remote.members
-        nodes = [n for n, member in members.items() if member.node.is_connected or awaits_absent]
+    @property
+    def connected(self) -> list[int]:
+        return [n for n, member in self.remote.members.items() if member.node.is_connected]
+
+    def dismiss(self, nodes: list[int], heading: Envelope, seconds: float) -> None:
+        """Tell these members that the run is over."""
         self.remote.tell([RoundRequest(kind="stop", nodes=nodes)], heading, seconds)
 
     def reload(self) -> None:

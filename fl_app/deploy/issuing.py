@@ -80,9 +80,8 @@ def issue(file: Path, out: Path) -> Issued:
     above = {name: host for host, group in plan.groups().items() for name in group}
     above |= dict.fromkeys(plan.edges, SERVER)
     moved = places | {file: places[word] for word, file in own_files(config).items()}
-    listed = listing(
-        moved.get(entry, entry) for entry in entries_for(config, not paths_of(plan.server))
-    )
+    has_own_data = bool(paths_of(plan.server))
+    listed = listing(moved.get(entry, entry) for entry in entries_for(config, not has_own_data))
     for name, site in sites.items():
         bundle, facts = bundles[name], dict[str, Any](name=name, paths=paths_of(site))
         if isinstance(site, HostPlan):
@@ -93,7 +92,8 @@ def issue(file: Path, out: Path) -> Issued:
         if name == SERVER:
             facts |= {"role": "server", "layout": layout}
             bundle.write(
-                bundle.experiment, dump_yaml(renamed(_portable(config), lambda w: places.get(w, w)))
+                bundle.experiment,
+                dump_yaml(renamed(_portable(config, has_own_data), lambda w: places.get(w, w))),
             )
         else:
             host: Any = sites[above[name]]
@@ -189,9 +189,12 @@ def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
     )
 
 
-def _portable(config: Config) -> dict[str, Any]:
+def _portable(config: Config, has_own_data: bool) -> dict[str, Any]:
     """Without what the server's own machine and members decide."""
     settings = config.model_dump(mode="json", exclude={"topology": {"clients", "edges"}})
     if config.data.dir == Data().dir:
         del settings["data"]["dir"]
+    if has_own_data and config.data.name:  # each site's paths say where its examples are
+        for key in ("name", "partition", *(config.data.model_extra or ())):
+            del settings["data"][key]
     return settings

@@ -1,6 +1,5 @@
 """A deployed participant's examples: its own files or, in a rehearsal, its share of a named set."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -31,6 +30,8 @@ class LocalData:
     bundle: Bundle
     participant: Participant
     config: Config
+    serves_real_run: bool = False
+    """The global server says so. An edge that needs no validation set has no paths to tell by."""
 
     @property
     def needs_examples(self) -> bool:
@@ -49,24 +50,43 @@ class LocalData:
         return {"data-path": str(self.bundle.own(path))} if path else {}
 
     @property
-    def secret(self) -> int | None:
-        """A seed that only this server knows. A rehearsal has none, to equal its simulation."""
-        key = self.bundle.certificate_key.read_bytes()
-        is_real = self.participant.paths or flower_app(self.config.client)
-        return int.from_bytes(hashlib.sha256(key).digest()) if is_real else None
+    def is_real(self) -> bool:
+        """Whether real data is at stake. A ClientApp's always is, since it reads its own files.
+
+        The server above can make a site real, and can never make a real one a rehearsal.
+        """
+        return bool(
+            self.participant.paths or flower_app(self.config.client) or self.serves_real_run
+        )
+
+    @property
+    def name(self) -> str | None:
+        """What `data.name` is at an edge or a client: its own files, or a rehearsal's data set."""
+        paths = self.participant.paths
+        if not paths:
+            return self.config.data.name
+        return str(self.bundle.own(paths.get("data") or paths["validation"]))
 
     def own(self, kind: str, spec: InputSpec | None = None) -> DataSet | None:
         """The files that the bundle names."""
+        source = self._read(kind, spec)
+        if source and kind != "test":
+            for remark in source.remarks:
+                log.info("Note on its %s: %s", kind, remark)
+        return source
+
+    def validation_checksum(self) -> int | None:
+        source = self._read("validation") if self.config.data.validation else None
+        return source.checksum if source else None
+
+    def _read(self, kind: str, spec: InputSpec | None = None) -> DataSet | None:
         if kind not in self.participant.paths:
             return None
         options = replace(read_options(self.config.data), is_whole=False)
         if isinstance(spec, ImageSpec):
             options = replace(options, ranges=spec.ranges)
         with blaming(kind):
-            source = read_data(str(self.bundle.own(self.participant.paths[kind])), options)
-        for remark in source.remarks if kind != "test" else ():
-            log.info("Note on its %s: %s", kind, remark)
-        return source
+            return read_data(str(self.bundle.own(self.participant.paths[kind])), options)
 
     def refuse_to_mix(self, is_rehearsal: bool) -> None:
         if self.needs_examples and is_rehearsal == bool(self.participant.paths):

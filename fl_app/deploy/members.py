@@ -3,9 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from clients.data.names import listed, tidy
 from edge.messages import Envelope, Notices, Reply, RoundRequest
+from edge.round import final_round
 from fl_app.config.schema import Config
 from fl_app.deploy.hosting import Host, recent
 from fl_app.deploy.refusals import note_refusal
@@ -27,6 +29,8 @@ class Members:
         self.fates: Notices = defaultdict(dict)
         self.edge_fates: Notices = defaultdict(dict)
         self.refusals: dict[str, str] = {}
+        self.finished: set[int] = set()
+        """The clients that have answered the request which brings the final model."""
         self._reported: dict[int, dict[int, str]] = {}
 
     @property
@@ -58,7 +62,28 @@ class Members:
 
     @property
     def ids(self) -> list[int]:
-        return sorted(self.host.remote.members)
+        """Whom to ask: every member, unless the heading names latecomers."""
+        latecomers = set(self.heading.latecomers)
+        return [
+            member
+            for member, clients in sorted(self.clients_by_member().items())
+            if not latecomers or latecomers.intersection(clients)
+        ]
+
+    def clients_by_member(self) -> dict[int, list[int]]:
+        """Each edge's clients. In a flat federation, each member stands for itself."""
+        edges = self.reported_layout.edges
+        return {n: edges[n] if edges else [n] for n in self.host.remote.members}
+
+    def connected_clients(self) -> set[int]:
+        if not self.layout.edges:
+            return set(self.host.connected)
+        edges, found = self.reported_layout.edges, set[int]()
+        for edge, member in self.host.remote.members.items():
+            news = News.from_edge(member)
+            if news:
+                found |= set(edges[edge]) - set(news.away)
+        return found
 
     def send(self, requests: Sequence[RoundRequest], states: dict[str, bytes]) -> dict[int, Reply]:
         kind, layout, topology = requests[0].kind, self.reported_layout, self.config.topology
@@ -77,7 +102,7 @@ class Members:
 
         replies = self.host.remote.ask(
             requests,
-            self.heading,
+            self.heading if layout.edges else replace(self.heading, latecomers=[]),
             insist=True,
             notices=notices,
             deadlines=deadlines * self.host.patience(self.config, requests[0]),
@@ -86,6 +111,9 @@ class Members:
             n: r.report.members for n, r in replies.items() if r.report and layout.edges
         }
         self._note_refusals(replies)
+        if kind == "final":
+            figures = final_round(requests[0], lambda _: replies, self.reported_layout.edges)
+            self.finished |= figures.keys()
         return replies
 
     def _note_refusals(self, replies: dict[int, Reply]) -> None:

@@ -1,6 +1,6 @@
-"""What a site that cannot take part tells its servers. Its own log has the rest.
+"""What a site that cannot take part, or whose training fails, tells its servers.
 
-An error about data may quote cells and file names, so none of its words are passed on.
+An error about data may quote cells and file names, so its words stay in the site's own log.
 """
 
 import logging
@@ -62,6 +62,12 @@ def public_reason(error: BaseException, setup: RunSetup | None) -> str:
     if isinstance(error, InputError | PluginError):
         return str(error)
     return f"it failed with a {type(error).__name__}. Its own log says more"
+
+
+def public_failure(error: str) -> str:
+    """Of an error in training, only its type goes up. Its text may quote the site's examples."""
+    kind = re.match(r"(\w*(?:Error|Exception)): ", error)
+    return f"{kind[1] if kind else 'an error'} in its training. Its own log says more"
 
 
 def _columns(setup: RunSetup) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from edge.messages import RoundRequest
 from fl_app.config.schema import Config
-from fl_app.deploy.bundle import Bundle
+from fl_app.deploy.local_data import LocalData
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.code import keep_model_code
@@ -18,9 +18,10 @@ log = logging.getLogger("hedgerow")
 
 
 def keep_model(
-    bundle: Bundle, runtime: Runtime, run: str, request: RoundRequest
+    data: LocalData, runtime: Runtime, run: str, request: RoundRequest
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Returns the folder, and the notes of the trained arrays."""
+    bundle = data.bundle
     folder = RunFolder(bundle.result)
     if folder.path.exists() and not (folder.id_file.exists() and folder.id_file.read_text() == run):
         log.info("The earlier result is now in %s", bundle.set_aside(folder.path))
@@ -28,12 +29,13 @@ def keep_model(
     write_atomically(folder.id_file, run)
     # Only what this site has checked and built, so that no later command runs anything else.
     config = runtime.config
-    data = config.data.model_dump(
-        exclude={"partition", "name"} | set(config.data.model_extra or ())
+    checked = config.model_dump(include={"seed", "rounds", "topology", "training", "calibrate"})
+    checked["data"] = config.data.model_dump(
+        exclude={"partition", *(config.data.model_extra or ())}
     )
-    checked = config.model_dump(include={"seed", "rounds", "training", "calibrate"})
+    checked["data"]["name"] = data.name
     model = config.model if runtime.classes else None
-    folder.write_config(Config.model_validate(checked | {"data": data, "model": model}))
+    folder.write_config(Config.model_validate(checked | {"model": model}))
     keep_model_code(folder, folder.config)
     notes = model_notes(runtime.network, request.round, request.settings["bias"])
     write_tensors(folder.model_file, *with_base(runtime.network, request.model, notes))

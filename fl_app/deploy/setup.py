@@ -74,8 +74,9 @@ def public_settings(
     """With no path of this machine that a site has no use for."""
     names = {word: public_name(file) for word, file in own_files(config).items()}
     settings = config.model_dump(mode="json", exclude={"data": {"dir"}})
-    if not is_rehearsal and config.data.name:
-        settings["data"] |= {"name": "digits", "partition": {"name": "iid"}}  # which nobody reads
+    if not is_rehearsal:  # each site reads its own files
+        settings["data"]["name"] = None
+        del settings["data"]["partition"]
     if config.model and (config.model.backbone or not needs_weights):
         settings["model"]["weights"] = None  # the trained arrays come with each request
     if config.client and "server_app" in config.client.options:

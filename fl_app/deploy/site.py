@@ -8,6 +8,7 @@ from flwr.app import RecordDict
 
 from clients.data.examples import Examples
 from clients.data.names import tidy
+from clients.seeds import seed_from_system
 from edge.messages import Envelope, Notices, Reply, RoundRequest
 from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
 from fl_app.deploy.bundle import Bundle, Participant
@@ -29,6 +30,9 @@ _RECHECK_SECONDS = 5
 
 
 class Site(ABC):
+    data: LocalData
+    """Those of the run that it has joined."""
+
     def __init__(
         self, bundle: Bundle, participant: Participant, status: Status, stays: bool
     ) -> None:
@@ -50,6 +54,10 @@ class Site(ABC):
     def drops(self) -> dict[int, str]:
         """The rounds in which this site was dropped, and why, going by its notices."""
 
+    def awaited(self, task: Envelope) -> list[str]:
+        """The clients below this site that are still to get the run's result through it."""
+        return []
+
     def leave(self, task: Envelope) -> None:
         log.info("The run is done. Waiting for the next" if self.stays else "The run is done")
         self.status.state, self._heading = "waiting for a run" if self.stays else "done", None
@@ -63,10 +71,10 @@ class Site(ABC):
             reason = f"its server sent a message that is not Hedgerow's ({type(error).__name__})"
             log.info("Ignored: %s", reason)
             return wrapped(encode(_reply(Reply(error=reason)))), False
-        is_last = not self.stays and request.kind == "stop"
-        return wrapped(encode(self.answer(task, notices))), is_last or bool(
-            self.refusal and not self.stays
-        )
+        answer = self.answer(task, notices)
+        has_finished = request.kind == "stop" and not self.awaited(task)
+        is_last = not self.stays and (has_finished or self.refusal is not None)
+        return wrapped(encode(answer)), is_last
 
     def answer(self, task: Envelope, notices: Notices) -> Envelope:
         [request] = task.requests
@@ -103,15 +111,17 @@ class Site(ABC):
         began, setup = time.monotonic(), None
         forget_data()
         forget_modules(self.bundle.plug_ins)
+        seed_from_system()  # plug-ins are imported anew, and must not find an earlier run's seed
         try:
             History(self.bundle.history, task.run)
             setup = RunSetup.model_validate_json(task.setup)
             self._held = held_at(self.bundle, self.participant)
             with only(self._held.values()):
-                data = LocalData(self.bundle, self.participant, checked_config(setup, self._held))
+                config = checked_config(setup, self._held)
+                data = LocalData(self.bundle, self.participant, config, not setup.is_rehearsal)
                 data.refuse_to_mix(setup.is_rehearsal)
-                use_threads(thread_count(data.config))
                 self.prepare(data, setup)
+                self.data = data
         except Exception as error:  # whatever the cause, both ends must hear of it
             self.refusal = InputError(
                 str(error) if isinstance(error, PluginError) else explanation(error)
@@ -130,7 +140,8 @@ class Site(ABC):
 
 
 def site_runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime:
-    runtime = Runtime(data.config, setup, scoring, None if setup.base else Base())
+    base = None if setup.base else Base()
+    runtime = Runtime(data.config, setup, scoring, base, is_real=data.is_real)
     if runtime.network.digest != setup.base:
         raise InputError(
             "the frozen weights on this machine are not the global server's. Check the model's "
@@ -138,6 +149,8 @@ def site_runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime
         )
     if setup.classes and not runtime.trainer.parameters:
         raise InputError("the model has no parameter to train")
+    use_threads(thread_count(data.config, runtime.stack_size))
+    runtime.refresh_generators()  # the model was built under the server's seed
     return runtime
 
 

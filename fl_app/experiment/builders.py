@@ -17,7 +17,7 @@ from fl_app.config.schema import Component, Config, Strategy
 from strategies import registry
 from strategies.base import Aggregator
 from strategies.context import StrategyContext
-from strategies.plugins import load_reference
+from strategies.plugins import StateError, load_reference
 
 if TYPE_CHECKING:
     from torch import nn
@@ -38,12 +38,20 @@ def build_attack(config: Config, spec: InputSpec) -> Attack:
     attack = (
         attack_class(config.attack.name)(**config.attack.options) if config.attack else Attack()
     )
-    vars(attack)["spec"] = spec
+    vars(attack).setdefault("spec", spec)  # unless the attack uses that name itself
     return attack
 
 
 def build_client(config: Config) -> Client:
-    return CLIENTS.load(config.client.name)(**config.client.options) if config.client else Client()
+    if not config.client:
+        return Client()
+    client = CLIENTS.load(config.client.name)(**config.client.options)
+    if "context" in vars(client):
+        raise StateError(
+            f"{type(client).__name__}.context is set by Hedgerow in each round, so your own value "
+            "would be lost. Give that attribute another name"
+        )
+    return client
 
 
 def build_strategy(

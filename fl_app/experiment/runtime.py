@@ -1,18 +1,21 @@
 """What one participant computes with: the model on its device, and its validation examples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
+from torch import nn
 
 from clients.data.examples import Examples
 from clients.data.specs import Task
 from clients.memory import is_out_of_memory
 from clients.models.zoo import WeightsError
-from clients.seeds import derive
+from clients.seeds import derive, seed_from_system
 from clients.training.devices import choose_device
 from clients.training.jobs import Job, Placed, Recipe
 from clients.training.trainer import Trainer
@@ -38,9 +41,20 @@ def _thread_pools() -> ThreadpoolController:
 
 class Runtime:
     def __init__(
-        self, config: Config, task: Task, scoring: Examples, base: Base | None = None
+        self,
+        config: Config,
+        task: Task,
+        scoring: Examples,
+        base: Base | None = None,
+        *,
+        is_real: bool = False,
     ) -> None:
-        """With a `base`, the first weights and the frozen ones are somebody else's to fetch."""
+        """With a `base`, the first weights and the frozen ones are somebody else's to fetch.
+
+        `is_real` marks a deployed participant that is not rehearsing. Others know the config's
+        seed, so all that it draws comes from the operating system instead.
+        """
+        self.is_real = is_real
         self.config, self.task, self.scoring = config, task, scoring
         self.classes = len(task.classes)
         self.device, self.app = choose_device(config.device), flower_app(config.client)
@@ -70,6 +84,16 @@ class Runtime:
     def encoded_scoring(self) -> Examples:
         return self.network.encode(self.scoring)
 
+    def rng(self, purpose: str, *place: int) -> np.random.Generator:
+        if self.is_real:
+            return np.random.default_rng()
+        return derive(self.config.seed, purpose, *place)
+
+    def refresh_generators(self) -> None:
+        """Call this before a user's code runs. A fixed seed may have been set since last time."""
+        if self.is_real:
+            seed_from_system()
+
     def place(self, examples: Examples) -> Placed:
         """On the device, and as the trained part of the model takes them."""
         return self.trainer.place(self.network.encode(examples))
@@ -87,10 +111,20 @@ class Runtime:
             proximal_mu=float(request.settings.get("proximal-mu", 0.0)),
         )
 
-    def context(
-        self, request: RoundRequest, rng: np.random.Generator, seed: int = 0
-    ) -> StrategyContext:
-        batches = derive(seed, "validation batches", request.step)
+    def context(self, request: RoundRequest, rng: np.random.Generator) -> StrategyContext:
+        batches = self.rng("validation batches", request.step)
+
+        # The trainer sets fixed seeds, which must not reach what the strategy draws next.
+        def logits(models: Sequence[Weights]) -> NDArray[np.float32]:
+            found = self.trainer.logits(models, self._resident)
+            self.refresh_generators()
+            return found
+
+        @contextmanager
+        def module(weights: Weights) -> Iterator[nn.Module]:
+            with self.trainer.lend(weights) as lent:
+                self.refresh_generators()
+                yield lent
 
         def train(
             weights: Weights,
@@ -108,18 +142,19 @@ class Runtime:
                 augment=recipe.augment or (augment and self.encoded_scoring.are_images),
             )
             [(_, trained)] = self.trainer.train(weights, [Job(self._resident, batches)], recipe)
+            self.refresh_generators()
             if isinstance(trained, Exception):
                 raise trained
             return trained.weights
 
         return StrategyContext(
             labels=self.scoring.labels,
-            logits=lambda models: self.trainer.logits(models, self._resident),
+            logits=logits,
             parameters=self.parameters(request.model),
             train=train,
             rng=rng,
             classes=self.task.classes,
-            module=lambda weights: self.trainer.lend(weights),
+            module=module,
             inputs=lambda rows: self.trainer.inputs(self._resident, rows),
         )
 

@@ -3,29 +3,39 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from types import MethodType, UnionType
+from typing import Any, get_args
 
 from safetensors.numpy import save
 
 from clients.attacks.base import Attack
-from clients.client import Client
+from clients.client import HOOKS, Client
 from clients.data.examples import Examples
-from clients.seeds import derive
-from clients.training.jobs import Job, Placed
+from clients.data.specs import InputSpec
+from clients.training.context import ClientContext
+from clients.training.jobs import Placed
 from clients.training.trainer import stacks_of
 from edge.messages import Reply, RoundRequest
 from fl_app.errors import RunError
-from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime
 from fl_app.tiers.flower_client import answer_as_app
 from fl_app.tiers.local_evaluation import local_tests
+from fl_app.tiers.own_client import job_for, new_client
 from strategies.metrics import EXAMPLES
 from strategies.plugins import describe
-from strategies.state import Memory, constants_of
+from strategies.state import Memory
 
 States = dict[str, bytes]
 """What each remembers between rounds, under keys such as `client-3`."""
 Answer = Callable[[Sequence[RoundRequest], States], dict[int, Reply]]
+
+_LENT: dict[str, type | UnionType] = {
+    "context": ClientContext,
+    "honest": Client,
+    "spec": get_args(InputSpec)[0],
+    **dict.fromkeys(HOOKS, MethodType),
+}
+"""What Hedgerow sets on a client or an attack in each round, by name and type."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +71,10 @@ def answer_as_clients(
     return replies
 
 
-def recall(owner: Client, saved: bytes) -> Memory:
-    return Memory(owner, saved, ignoring={"context", "honest", "spec", *constants_of(owner)})
+def recall(owner: Client, saved: bytes, *, fresh_generators: bool = False) -> Memory:
+    return Memory(
+        owner, saved, lent=_LENT, allows_constants=True, fresh_generators=fresh_generators
+    )
 
 
 def _test(
@@ -94,12 +106,17 @@ def _train(
     for node in request.nodes:
         client, method, owners = clients[node], None, {}
         if config.client or client.attack:
-            owners[f"client-{node}"] = method = build_client(config)
+            owners[f"client-{node}"] = method = new_client(runtime)
         if method and client.attack:
             owners[f"attacker-{node}"] = client.attack().take_over(method)
-        memories.append({key: recall(owner, states.get(key, b"")) for key, owner in owners.items()})
-        rng = derive(config.seed, "batches", request.step, node)
-        jobs.append(Job(client.resident, rng, client=node, method=method))
+        memories.append(
+            {
+                key: recall(owner, states.get(key, b""), fresh_generators=runtime.is_real)
+                for key, owner in owners.items()
+            }
+        )
+        rng = runtime.rng("batches", request.step, node)
+        jobs.append(job_for(runtime, client.resident, rng, node, method))
 
     replies = {}
     for position, result in runtime.trainer.train(request.model, jobs, runtime.recipe(request)):

@@ -7,7 +7,6 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from torch import nn
 
 from clients.memory import is_out_of_memory
-from clients.seeds import derive
 from clients.training.plain import all_seeded, weights_of
 from edge.messages import Reply, RoundRequest
 from fl_app.errors import InputError
@@ -37,9 +36,10 @@ def answer_as_app(
         "lr": runtime.recipe(request).lr,
         "server-round": request.step,
     }
-    rng = derive(runtime.config.seed, f"app {request.kind}", request.step, node)
+    rng = runtime.rng(f"app {request.kind}", request.step, node)
     try:
         with all_seeded(int(rng.integers(2**62))):
+            runtime.refresh_generators()
             answer = _call(
                 runtime, request.kind, request.model, settings | request.settings, context
             )

@@ -16,7 +16,7 @@ from fl_app.experiment.runtime import use_threads
 from fl_app.experiment.topology import Layout
 from fl_app.launch.resources import thread_count
 from fl_app.runs.diagnosis import has_changed, patience
-from fl_app.runs.folder import Checkpoint, read_tensors
+from fl_app.runs.folder import Checkpoint, RunFolder, read_tensors
 from fl_app.runs.manifest import update_clients
 from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
@@ -62,8 +62,9 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     summarise(folder, "running")
     has_moved = any(map(has_changed, folder.rounds()))
 
+    threads = thread_count(config, runtime.stack_size)
     # Each round is measured and saved while the next is under way.
-    with ThreadPoolExecutor(1, initializer=use_threads, initargs=(thread_count(config),)) as saver:
+    with ThreadPoolExecutor(1, initializer=use_threads, initargs=(threads,)) as saver:
         saving: Future[Any] | None = None
         began = time.perf_counter()
         for number in range(checkpoint.round + 1, config.rounds + 1):
@@ -76,7 +77,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
             facts, decisions = recorder.account(result, model)
             facts["change"] = _change(model, result.model or model, runtime.parameters(model))
             facts["device"] = ", ".join(sorted(nodes.devices)) or device_name(runtime.device)
-            facts["threads"] = thread_count(config)
+            facts["threads"] = threads
             model, has_moved = result.model or model, has_moved or has_changed(facts)
             if past := config.weight_averaging:
                 average = cast_like(
@@ -103,18 +104,18 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
         summarise(folder, "failed")
         raise RunError(folder.summary()["warnings"][0])
     if config.data.local_test or not nodes.are_simulated:
-        _evaluate_at_clients(recorder, nodes, average or model, initial)
+        if recorder.observer and config.data.local_test:
+            recorder.observer.show_local_tests()
+        evaluate_at_clients(folder, recorder.layout, nodes, average or model, initial)
     summarise(folder, "completed")
 
 
-def _evaluate_at_clients(
-    recorder: Recorder, nodes: Nodes, model: Weights, initial: Weights
+def evaluate_at_clients(
+    folder: RunFolder, layout: Layout, nodes: Nodes, model: Weights, initial: Weights
 ) -> None:
-    folder = recorder.folder
-    if recorder.observer and folder.config.data.local_test:
-        recorder.observer.show_local_tests()
+    """Send the published model down, and record what the clients measure."""
     notes = read_tensors(folder.model_file, arrays=False)[1]
-    size = recorder.layout.clients * sum(values.nbytes for values in model.values())
+    size = layout.clients * sum(values.nbytes for values in model.values())
     keeps = not nodes.are_simulated or size <= MOST_PERSONAL_BYTES
     settings = {"bias": notes["bias"], "keep": keeps}
     offer = RoundRequest(
@@ -126,11 +127,11 @@ def _evaluate_at_clients(
         settings=settings,
     )
     states: dict[str, bytes] = {}
-    figures = final_round(offer, partial(nodes.send, states=states), recorder.layout.edges)
+    figures = final_round(offer, partial(nodes.send, states=states), layout.edges)
     for client in figures:
         if personal := states.get(f"personal-{client}"):
             folder.keep_personal(client, personal, notes)
-    update_clients(folder, recorder.layout, figures)
+    update_clients(folder, layout, figures)
 
 
 def _change(old: Weights, new: Weights, names: Sequence[str]) -> float:

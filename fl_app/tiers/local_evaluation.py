@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from clients.seeds import derive
-from clients.training.jobs import Job, Placed, Recipe
+from clients.training.jobs import Placed, Recipe
 from edge.messages import RoundRequest
-from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.folder import BIAS
+from fl_app.tiers.own_client import job_for, new_client
 from strategies.arrays import Weights, cast_like, weighted_mean
 from strategies.logits import finite
 
@@ -60,15 +59,10 @@ def _trained(
 ) -> Models:
     """From `start`, with no other client's help. One whose training fails is left out."""
     config, models = runtime.config, dict.fromkeys(examples, start)
-    jobs = {
-        node: Job(
-            own,
-            derive(config.seed, purpose, node),
-            node,
-            build_client(config) if config.client else None,
-        )
-        for node, own in examples.items()
-    }
+    jobs = {}
+    for node, own in examples.items():
+        method = new_client(runtime) if config.client else None
+        jobs[node] = job_for(runtime, own, runtime.rng(purpose, node), node, method)
     for position, recipe in enumerate(_recipes(runtime)):
         # Clients train as one stack only while they have the same weights.
         for nodes in [[node] for node in models] if position else [list(models)]:

@@ -1,8 +1,11 @@
 """What an edge and the global server share: a strategy, run from one saved state to the next."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from clients.seeds import derive
+from clients.seeds import seed_from_system
+from clients.training.plain import seeded
 from edge.messages import Reply, RoundRequest, Send
 from edge.round import RoundOptions, RoundResult, evaluation_round, run_round
 from fl_app.config.schema import Strategy
@@ -22,23 +25,18 @@ class Tier:
     edge: int | None = None
     """None is the global server."""
     quorum: int = 1
-    secret: int | None = None
-    """Seeds sampling and the strategy where clients, who know the config, must not foresee them."""
 
     def run_round(self, offer: RoundRequest, send: Send, state: bytes) -> tuple[RoundResult, bytes]:
         """The strategy is built anew from `state`, so a resumed run cannot differ from a whole."""
-        rng = derive(self._seed, "strategy", *self._place(offer))
-        context = self.runtime.context(offer, rng, self._seed)
-        strategy = build_strategy(self._section, context, self._malicious)
-        memory = Memory(strategy, state)
-        return run_round(strategy, offer, send, self._options(offer)), memory.save()
+        runtime = self.runtime
+        with _unforeseeable(send) if runtime.is_real else nullcontext(send) as send:
+            context = runtime.context(offer, runtime.rng("strategy", *self._place(offer)))
+            strategy = build_strategy(self._section, context, self._malicious)
+            memory = Memory(strategy, state, fresh_generators=runtime.is_real)
+            return run_round(strategy, offer, send, self._options(offer)), memory.save()
 
     def evaluate(self, offer: RoundRequest, send: Send) -> Reply:
         return evaluation_round(offer, send, self._options(offer))
-
-    @property
-    def _seed(self) -> int:
-        return self.secret or self.runtime.config.seed
 
     @property
     def _is_over_edges(self) -> bool:
@@ -61,7 +59,7 @@ class Tier:
         config = self.runtime.config
         has_oracle = any(stage.name == "oracle" for stage in self._section.stages)
         return RoundOptions(
-            rng=derive(self._seed, "sampling", *self._place(offer)),
+            rng=self.runtime.rng("sampling", *self._place(offer)),
             participation=1.0 if self._is_over_edges else config.topology.participation,
             quorum=self.quorum,
             left_out=self._malicious if has_oracle else frozenset(),
@@ -74,3 +72,26 @@ class Tier:
         if any(getattr(kind, "counts_clients", False) for kind in kinds):
             return {edge: len(members) for edge, members in enumerate(self.layout.edges)}
         return None
+
+
+@contextmanager
+def _unforeseeable(send: Send) -> Iterator[Send]:
+    """Keep the global generators seeded from the system while a real server's strategy runs.
+
+    Another thread measures the last round's model under a fixed seed. `seeded` holds the lock
+    that keeps it out. The `send` that this yields lets it in while the nodes are at work.
+    """
+    with ExitStack() as held:
+
+        def take_generators() -> None:
+            held.enter_context(seeded(0))
+            seed_from_system()
+
+        def send_and_take_back(requests: Sequence[RoundRequest]) -> dict[int, Reply]:
+            held.close()
+            replies = send(requests)
+            take_generators()
+            return replies
+
+        take_generators()
+        yield send_and_take_back

@@ -14,9 +14,9 @@ from edge.transport.codec import wrapped
 from fl_app.deploy.client import Client
 from fl_app.deploy.edge import Edge
 from fl_app.deploy.hosting import Host
-from fl_app.deploy.server import run_folder
 from fl_app.deploy.setup import setup_of
 from fl_app.deploy.status import Status
+from fl_app.deploy.stored_run import run_folder
 from fl_app.errors import InputError
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.folder import read_tensors
@@ -238,19 +238,17 @@ def test_with_real_data_the_config_does_not_tell_whom_an_edge_will_ask(federatio
     def asked():
         return [
             [n for n, _ in reply_of(edge(federation), message(federation, r)).report.verdicts]
-            for r in (1, 2)
+            for r in (1, 2, 3)
         ]
 
-    first = asked()
-    assert asked() == first
-    federation.bundle("north").make_certificate("localhost")
-    assert asked() != first
+    assert asked() != asked()
 
 
 def test_the_server_sets_a_finished_run_aside_and_never_mixes_an_unfinished_one(federation):
+    federation.plan["set"] |= {"rounds": 3}
     federation.issue()
     run_until(run_folder(local_data(federation, "server")), 2)
-    federation.plan["set"] |= {"rounds": 3}
+    federation.plan["set"] |= {"rounds": 4}
     federation.issue()
     assert run_folder(local_data(federation, "server")).completed_rounds() == 1
     federation.plan["set"]["training.lr"] = 0.5

@@ -1,16 +1,48 @@
 """Client methods, attacks with hooks, and data sets as plug-ins."""
 
+import itertools
+import random
+import threading
+from collections import Counter, OrderedDict, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
+import hedgerow
 from fl_app.errors import InputError, RunError
 from fl_app.experiment.data import federate
 from fl_app.report.study import Run
+from fl_app.tiers.client import recall
+from strategies.state import Memory, StateError
 from tests.manual import write_examples
 from tests.support import assert_close, assert_resumes_exactly, configured, weights_of
 
 CODE = """
-import numpy as np, torch, hedgerow
+import collections, numpy as np, torch, hedgerow
+
+class Counts(hedgerow.Client):
+    def __init__(self):
+        self.seen, self.spec, self.honest = collections.Counter(), 0, 0
+    def train(self, model):
+        self.seen["rounds"] += 1
+        self.spec, self.honest = self.spec + 1, self.honest + 1
+        super().train(model)
+        return {"seen": self.seen["rounds"], "spec": self.spec, "honest": self.honest}
+
+class CountingAttack(hedgerow.Attack):
+    def __init__(self):
+        self.spec = 0
+    def train(self, model):
+        self.spec += 1
+        return {"attacks": self.spec}
+
+class OwnContext(hedgerow.Client):
+    def __init__(self):
+        self.context = []
 
 class Same(hedgerow.Client):
     pass
@@ -153,3 +185,88 @@ def test_a_data_set_as_a_plug_in(simulate):
 def test_mistakes_are_named(setting, message):
     with pytest.raises(InputError, match=message):
         federate(configured(setting))
+
+
+def test_a_counter_and_attributes_of_any_name_last(simulate):
+    last = simulate("client=own.py:Counts edge=fedavg attack=none").rounds()[-1]
+    assert [last[key] for key in ("seen", "spec", "honest")] == pytest.approx([3, 3, 3])
+    last = simulate("attack.name=own.py:CountingAttack edge=fedavg").rounds()[-1]
+    assert last["attacks"] == pytest.approx(3)
+    with pytest.raises(StateError, match=r"OwnContext\.context .* another name"):
+        simulate("client=own.py:OwnContext")
+
+
+def closure():
+    calls = []
+    return lambda: calls.append(1)
+
+
+@pytest.mark.parametrize(
+    ("base", "remember"),
+    [(hedgerow.Client, recall), (hedgerow.Attack, recall), (hedgerow.FedAvg, Memory)],
+)
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (lambda: SimpleNamespace(n=0), lambda own: setattr(own.thing, "n", 1)),
+        (lambda: defaultdict(lambda: 0), lambda own: own.thing[1]),
+        (random.Random, lambda own: own.thing.random()),
+        (torch.Generator, lambda own: torch.rand(1, generator=own.thing)),
+        (lambda: itertools.cycle("ab"), lambda own: next(own.thing)),
+        (lambda: (n for n in range(9)), lambda own: next(own.thing)),
+        (closure, lambda own: own.thing()),
+        (lambda: torch.relu, lambda own: setattr(own, "thing", torch.tanh)),
+        (lambda: None, lambda own: setattr(own, "thing", torch.tanh)),
+        (lambda: None, lambda own: setattr(own, "thing", np.ma.masked_less([1, 2], 2))),
+        (torch.nn.ReLU, lambda own: setattr(own, "thing", torch.nn.Tanh())),
+    ],
+)
+def test_a_change_that_cannot_be_kept_is_refused_by_name(base, remember, make, use):
+    own = base()
+    own.thing = make()
+    with pytest.raises(StateError, match=r"\.thing holds .* state_dict"):
+        memory = remember(own, b"")
+        use(own)
+        memory.save()
+
+
+def test_what_the_constructor_makes_and_nothing_changes_needs_no_saving():
+    from torchvision import transforms
+
+    own = hedgerow.Client()
+    own.path, own.lock, own.library = Path("a"), threading.Lock(), np
+    own.transform = transforms.Compose([transforms.Normalize([0], [1]), lambda x: x + own.step])
+    memory, own.step = recall(own, b""), 1
+    with own.lock:
+        own.transform(torch.zeros(1, 2, 2)), str(own.path)
+    del own.step
+    assert memory.save() == b""
+
+
+def test_slots_deletions_and_trainable_tensors_last():
+    @dataclass(slots=True)
+    class Own(hedgerow.Client):
+        rounds: int = 0
+
+        def __post_init__(self):
+            self.first, self.order = True, OrderedDict(a=1, b=2)
+            self.scale = torch.nn.Parameter(torch.zeros(1))
+            self.stepper = torch.optim.SGD([self.scale], 1.0)
+            self.tallies = defaultdict(Counter)
+
+        def play(self):
+            self.rounds += 1
+            self.order.move_to_end("a")
+            self.tallies[0]["x"] += 1
+            self.scale.sum().backward()
+            self.stepper.step()
+            vars(self).pop("first", None)
+
+    saved = b""
+    for number in (1, 2, 3):
+        own = Own()
+        memory = recall(own, saved)
+        assert hasattr(own, "first") == (number == 1)
+        own.play()
+        saved = memory.save()
+    assert (own.rounds, own.scale.item(), own.tallies[0]["x"]) == (3, -3, 3)
