@@ -153,13 +153,15 @@ def test_metrics_are_means_over_the_kept_clients_examples(simulate, tiers):
     "strategies",
     [
         "edge.then=median server=qfedavg attack.name=free-rider",
-        "edge=dp-adaptive-clipping edge.noise_multiplier=0.05 edge.then=class-audit",
+        "edge=dp-adaptive-clipping edge.noise_multiplier=0.05 edge.then=server-momentum",
         "edge=accuracy-filter edge.then=geometric-median edge.then.then=server-momentum",
     ],
 )
 def test_chains_and_wrappers_resume_exactly(tmp_path, strategies):
     run = Run(assert_resumes_exactly(tmp_path, strategies))
-    assert run.rounds.updated.all() and run.decisions.score.notna().any()
+    assert run.rounds.updated.all()
+    is_private = "dp-" in strategies  # nothing in a private chain may score the senders
+    assert run.decisions.score.notna().any() != is_private
 
 
 def test_a_data_set_as_a_plug_in(simulate):
