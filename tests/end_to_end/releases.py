@@ -112,10 +112,10 @@ def predictions_in(printed):
     return pd.read_csv(io.StringIO(printed))
 
 
-def assert_same_predictions(printed, expected, tolerance=1.5e-4):
-    """By default, to the last of the four digits that `predict` prints."""
+def assert_same_predictions(printed, expected):
+    """To the last of the four digits that `predict` prints."""
     pd.testing.assert_frame_equal(
-        predictions_in(printed), predictions_in(expected), rtol=0, atol=tolerance
+        predictions_in(printed), predictions_in(expected), rtol=0, atol=1.5e-4
     )
 
 

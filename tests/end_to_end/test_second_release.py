@@ -30,8 +30,8 @@ from tests.support import assert_close, weights_of, write_pictures
 pytestmark = pytest.mark.slow
 
 ROUNDS = 30
-TOLERANCE = 1e-3
-"""For training that today's code continues. Another encoding or split moves weights far more."""
+TOLERANCE = 1e-5
+"""For weights that today's code trains on. A slightly different encoding can stay within 1e-3."""
 COMMON = {"rounds": ROUNDS, "threads": 1, "device": "cpu"}
 EXPERIMENTS = {
     "images": {  # with a chain of strategies at each tier, and a state in each link
@@ -122,7 +122,7 @@ class Stored:
         for (asked, options), expected in self.printed.items():
             if asked is self.finished:
                 printed = today("predict", folder.path, *self.new_files, *options)
-                assert_same_predictions(printed, expected, 10 * TOLERANCE)
+                assert_same_predictions(printed, expected)
 
 
 def predicted_by(old, models, new_files):
@@ -278,4 +278,4 @@ def test_bundles_on_their_own_tables_resume_to_the_unbroken_runs_end(old):
             federation.finish()
         stored.assert_ends_as_the_unbroken_run(federation.run)
         printed = today("predict", federation.bundle("alice").result, *new_files, *personal)
-        assert_same_predictions(printed, stored.printed[result, personal], 10 * TOLERANCE)
+        assert_same_predictions(printed, stored.printed[result, personal])
