@@ -45,6 +45,8 @@ class EdgeReport:
     """In deployment, its clients' names."""
     refusals: dict[int, str] = field(default_factory=dict)
     """In deployment, why these clients cannot take part."""
+    mismatches: dict[int, dict[str, str]] = field(default_factory=dict)
+    """In deployment, those of its clients."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,8 @@ class Reply:
     metrics: dict[str, float] = field(default_factory=dict)
     error: str | None = None
     report: EdgeReport | None = None
+    mismatches: dict[str, str] = field(default_factory=dict)
+    """From a deployed client: the columns of its table that are unlike the run's, and how."""
 
 
 Fates = dict[int, str | None]

@@ -36,7 +36,7 @@ _PRIVATE = (
 )
 _BLENDING = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg)
 _ROBUST = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.MultiKrum)
-_global_generator = threading.RLock()
+numpy_generator_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class FlowerAdapter(Aggregator):
     @contextmanager
     def _seeded(self) -> Iterator[None]:
         """A strategy written for Flower has no context, and draws from NumPy's global generator."""
-        with _global_generator:
+        with numpy_generator_lock:
             np.random.seed(self.setting.rng.spawn(1)[0].integers(2**32, size=8))
             yield
 

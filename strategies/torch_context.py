@@ -1,7 +1,7 @@
 """Scores and trains a PyTorch model on a validation set, for strategies in a plain Flower app."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -40,8 +40,12 @@ class TorchValidation:
             outputs.append(torch.cat([model(batch) for batch in self.inputs.split(4 * _BATCH)]))
         return torch.stack(outputs).float().cpu().numpy()
 
-    def lend(self, weights: Weights) -> AbstractContextManager[nn.Module]:
-        return nullcontext(self._loaded(weights).eval())
+    @contextmanager
+    def lend(self, weights: Weights) -> Iterator[nn.Module]:
+        # cuDNN has no backward pass for a recurrent layer in evaluation mode.
+        is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.model.modules())
+        with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
+            yield self._loaded(weights).eval()
 
     def train(
         self, weights: Weights, *, lr_factor: float = 1.0, epochs: int = 1, augment: bool = False

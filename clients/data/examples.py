@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clients.data.shared import LARGE, file_of, shared
+from clients.tables.reading import Reading
 
 Images = NDArray[np.uint8]
 """[image, height, width, channel]"""
@@ -92,6 +93,14 @@ class DataSet:
     """The names of those clients."""
     files: Sequence[str] | None = None
     """The file of each training example, where each has its own."""
+    groups: Indices | None = None
+    """The group of each training example, such as its patient. A group stays in one split."""
+    times: NDArray[np.float64] | None = None
+    """The time of each training example. The latest are held out for testing."""
+    reading: Reading | None = None
+    """A table's."""
+    unused_columns: Sequence[str] = ()
+    """Those that would be inputs, but which the reading that was asked for does not know."""
     ranges: Ranges = field(default_factory=dict)
     remarks: Sequence[str] = ()
     """What was skipped, merged or rescaled in reading it."""
@@ -114,7 +123,8 @@ class DataSet:
         arrays = chain.from_iterable(
             chain((piece.inputs for piece in part.pieces()), [part.labels]) for part in self.parts
         )
-        for array in arrays if self.owners is None else chain(arrays, [self.owners]):
+        extras = [each for each in (self.owners, self.groups, self.times) if each is not None]
+        for array in chain(arrays, extras):
             checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
         return checksum
 

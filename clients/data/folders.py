@@ -39,7 +39,7 @@ def read_folder(root: Path, options: ReadOptions) -> DataSet:
 
     files = [file for part in by_split.values() for each in part for file in each.folder.all_images]
     surveys = _in_parallel(partial(_survey, count=len(files)), files, "Looking at")
-    spec, remarks = common_form(list(surveys), options.size, options.ranges)
+    spec, remarks = common_form(list(surveys), options.sides or options.size, options.ranges)
     refuse_if_too_large(len(files), spec.shape)
     channels, height, width = spec.shape
     pieces = _in_parallel(partial(_decode, spec=spec), files, "Reading")

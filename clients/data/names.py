@@ -1,10 +1,13 @@
 """The names of classes, clients and splits, as people spell them."""
 
+import math
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from numbers import Integral
+from typing import Any
 
 from clients.errors import DataError
 
@@ -40,6 +43,20 @@ def folded(name: str) -> str:
     return tidy(name.replace("_", " ")).casefold()
 
 
+def name_key(name: str) -> str:
+    """As `folded`, for classes and clients, among which 1, 1.00 and TRUE are one."""
+    key = folded(name)
+    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?", key):
+        return number[1] + number[2] + (f".{number[3]}" if number[3] else "")
+    return {"true": "1", "false": "0"}.get(key, key)
+
+
+def number_as_text(number: Any) -> str:
+    if isinstance(number, Integral):
+        return str(number)
+    return "" if math.isnan(number) else f"{float(number):.15g}"
+
+
 def unify(spellings: Iterable[str], *, letters_keep_case: bool = False) -> dict[str, str]:
     """Map each spelling to the commonest among those of the same name."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
@@ -64,7 +81,7 @@ def merge_remarks(unified: dict[str, str], what: str) -> list[str]:
 def position_of(name: str, names: Sequence[str]) -> int | None:
     if name in names:
         return names.index(name)
-    return next((n for n, known in enumerate(names) if folded(known) == folded(name)), None)
+    return next((n for n, known in enumerate(names) if name_key(known) == name_key(name)), None)
 
 
 def naturally(name: str) -> str:
@@ -76,6 +93,10 @@ def listed(names: Iterable[object], most: int = 5) -> str:
     texts = list(map(str, names))
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def printable(name: str | os.PathLike[str]) -> str:

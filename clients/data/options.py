@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clients.data.examples import Ranges
+from clients.tables.reading import Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +13,8 @@ class ReadOptions:
     folder: Path = Path()
     """Where named data sets are kept."""
     size: int | None = None
+    sides: tuple[int, int] | None = None
+    """The height and width of a run's images, for a site that joins it."""
     ranges: Ranges | None = None
     """None has them found from the images."""
     subfolders: bool = False
@@ -20,7 +23,12 @@ class ReadOptions:
     image: str | None = None
     subset: str | None = None
     drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    group: str | None = None
+    time: str | None = None
     encoding: str | None = None
     decimal: str | None = None
+    reading: Reading | None = None
+    """How a run has read its table already. None has that worked out from the cells."""
     is_whole: bool = True
     """False for one site's part of a federation's data, which may lack splits and classes."""

@@ -38,17 +38,19 @@ def split(
 ) -> Splits:
     rows = np.arange(len(source.train))
 
-    def hold_out(share: float, rng: np.random.Generator) -> Examples:
+    def hold_out(share: float, rng: np.random.Generator, *, takes_latest: bool = False) -> Examples:
         nonlocal rows
-        order = rows[stratified_order(source.train.labels[rows], rng)]
         count = round(len(rows) * share)
         if share and not count:
             raise DataError(f"{len(rows)} training examples are too few to hold out {share:.0%}")
-        rows = order[count:]
-        return source.train[order[:count]]
+        held, kept = _divided(source, rows, count, rng, takes_latest)
+        if count and not len(held):
+            raise DataError("data.group or data.time has too few values to hold any of them out")
+        held, rows = rows[held], rows[kept]
+        return source.train[held]
 
     # The same for every seed, so that tuning on one seed never sees another's test examples.
-    test = source.test or hold_out(TEST_SHARE, derive(0, "test"))
+    test = source.test or hold_out(TEST_SHARE, derive(0, "test"), takes_latest=True)
     rng = derive(seed, "split")
     if source.validation and validation:
         held = source.validation[stratified_order(source.validation.labels, rng)]
@@ -73,14 +75,47 @@ def divide_validation(held: Examples, scoring: int | None) -> dict[str, Examples
 
 
 def hold_out_local_test(
-    labels: Indices, share: float, seed: int, client: int
+    source: DataSet, rows: Indices, share: float, seed: int, client: int
 ) -> tuple[Indices, Indices]:
-    """The positions that a client trains on, and those that it tests on: at least one of each."""
-    count = min(len(labels) - 1, max(1, round(len(labels) * share))) if share else 0
+    """Those of a client's `rows` that it trains on, and those that it tests on.
+
+    There is at least one of each, unless it has a single example or a single group.
+    """
+    count = min(len(rows) - 1, max(1, round(len(rows) * share))) if share else 0
     if count < 1:
-        return np.arange(len(labels)), np.arange(0)
-    order = stratified_order(labels, derive(seed, "local test", client))
-    return np.sort(order[count:]), np.sort(order[:count])
+        return rows, rows[:0]
+    rng = derive(seed, "local test", client)
+    held, kept = _divided(source, rows, count, rng, takes_latest=True)
+    if source.groups is not None and source.owners is not None:
+        # A group that another client trains on would flatter this client's figures.
+        elsewhere = source.groups[source.owners != source.owners[rows[0]]]
+        is_shared = np.isin(source.groups[rows[held]], elsewhere)
+        held, kept = held[~is_shared], np.append(kept, held[is_shared])
+    return rows[np.sort(kept)], rows[np.sort(held)]
+
+
+def _divided(
+    source: DataSet, rows: Indices, count: int, rng: np.random.Generator, takes_latest: bool
+) -> tuple[Indices, Indices]:
+    """About `count` positions in `rows` to hold out, and the rest. No group or time is parted."""
+    labels = source.train.labels[rows]
+    times = source.times[rows] if takes_latest and source.times is not None else None
+    if source.groups is None and times is None:
+        order = stratified_order(labels, rng)
+        return order[:count], order[count:]
+    groups = rows if source.groups is None else source.groups[rows]
+    _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+    if times is None:
+        turns = np.argsort(stratified_order(labels[first_rows], rng))[groups].astype(float)
+    else:
+        latest = np.full(len(first_rows), -np.inf)
+        np.maximum.at(latest, groups, times)
+        turns = -latest[groups]
+    order = np.argsort(turns, kind="stable")
+    cuts = np.flatnonzero(np.diff(turns[order])) + 1
+    cut = cuts[np.abs(cuts - count).argmin()] if count and len(cuts) else 0
+    held = order[:cut]
+    return held[stratified_order(labels[held], rng)], order[cut:]
 
 
 def stratified_order(labels: Indices, rng: np.random.Generator) -> Indices:

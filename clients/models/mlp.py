@@ -19,6 +19,7 @@ def mlp(
     *,
     hidden: Sequence[PositiveInt] | PositiveInt = (128, 64),
     batch_norm: bool = False,
+    hashed_inputs: int = 0,
 ) -> "nn.Module":
     """Dense layers with ReLU. With no `hidden` layer it is a logistic regression."""
     from torch import nn
@@ -29,4 +30,11 @@ def mlp(
         layers.append(dense := nn.Linear(inputs, outputs, bias=not batch_norm))
         nn.init.kaiming_normal_(dense.weight, nonlinearity="relu")
         layers += [nn.BatchNorm1d(outputs), nn.ReLU()] if batch_norm else [nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(widths[-1], classes))
+    model = nn.Sequential(*layers, nn.Linear(widths[-1], classes))
+    if 0 < hashed_inputs < widths[0]:
+        # A table's hashed inputs are nearly all zero. They start with no effect, so that they add
+        # no noise, and the other weights start as large as they would without them.
+        first = model.get_parameter("1.weight").data
+        first[:, -hashed_inputs:] = 0
+        first *= math.sqrt(widths[0] / (widths[0] - hashed_inputs))
+    return model

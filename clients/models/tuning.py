@@ -6,15 +6,18 @@ from typing import Any
 
 from torch import nn
 
-from clients.models.zoo import WeightsError, heads_of
+from clients.models.zoo import WeightsError, head_of, heads_of
 
 
-def freeze(model: nn.Module, train: str | Sequence[str]) -> set[str]:
+def freeze(model: nn.Module, train: str | Sequence[str], one_head: bool = False) -> set[str]:
     """Freeze all but `train`: `all`, `head` or patterns. Returns the names of the frozen arrays."""
     named = dict(model.named_parameters(remove_duplicate=False))
     if train != "all":
         patterns = [train] if isinstance(train, str) else train
-        chosen = {name for pattern in patterns for name in _matching(model, pattern, list(named))}
+        prefixes = [pattern for pattern in patterns if pattern != "head"]
+        if "head" in patterns:
+            prefixes += [head_of(model)] if one_head else heads_of(model)
+        chosen = {name for prefix in prefixes for name in _matching(prefix, list(named))}
         for name, parameter in named.items():
             parameter.requires_grad_(parameter.requires_grad and name in chosen)
     frozen = {name for name, parameter in named.items() if not parameter.requires_grad}
@@ -26,13 +29,8 @@ def freeze(model: nn.Module, train: str | Sequence[str]) -> set[str]:
     return frozen & model.state_dict().keys()
 
 
-def _matching(model: nn.Module, pattern: str, names: Sequence[str]) -> list[str]:
-    prefixes = heads_of(model) if pattern == "head" else [pattern]
-    found = [
-        name
-        for name in names
-        if any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}.*") for each in prefixes)
-    ]
+def _matching(pattern: str, names: Sequence[str]) -> list[str]:
+    found = [n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
     if not found:
         parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
         raise WeightsError(f"train: {pattern!r} matches no parameter. Its parts are: {parts}")

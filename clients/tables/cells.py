@@ -1,126 +1,233 @@
-"""From a DataFrame's cells to rows whose every column is either numbers or lower-case text."""
+"""One column's cells as numbers, dates or categories."""
 
 import re
+import unicodedata
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from clients.data.names import folded, tidy
+from clients.data.names import folded, number_as_text, tidy
 from clients.errors import DataError
-from clients.tables.files import MISSING
-from clients.tables.spec import number_as_text
 
-_LONGEST_TEXT = 80
-_FEW_VALUES = 10
-"""A column with more distinct numbers than this is no set of codes, and must hold only numbers."""
-_SIGNS = r"[%$€£'\s]"
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MISSING = ("", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ERRORS)
+
+_LONGEST_TEXT, _HEAD = 80, 1000
+_CURRENCIES = "".join(c for c in map(chr, range(0x2100)) if unicodedata.category(c) == "Sc")
+_SIGNS = f"[%{_CURRENCIES}' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_NUMBER = r"[-+]?(((\d+|[1-9]\d{0,2}(GROUP\d{3})+)(MARK\d*)?|MARK\d+)(e[-+]?\d+)?|inf(inity)?)"
+_NUMBERS = {
+    ".": _NUMBER.replace("MARK", r"\.").replace("GROUP", ","),
+    ",": _NUMBER.replace("MARK", ",").replace("GROUP", r"\."),
+}
+_TIME = r"([ t,]+\d{1,2}:\d\d.*)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_YEAR_FIRST = rf"(19|20)\d\d(-(0\d|1[0-2])|[-/.]\d\d?[-/.]\d\d?{_TIME})"
+_YEAR_LAST = rf"(\d\d?)([-/.])(\d\d?)[-/.](?:\d\d|\d{{4}}){_TIME}"
+_WITH_MONTH = rf"(\d\d?[-. ]*{_MONTH}|{_MONTH} \d\d?)[-,. ]*(\d\d|\d{{4}}){_TIME}"
 
 
-def _number_pattern(decimal: str, grouping: str) -> str:
-    mark, group = re.escape(decimal), re.escape(grouping)
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    return rf"[-+]?(({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?|inf(inity)?)"
+class Cells:
+    """Each distinct value is parsed once. The column's index says where each row came from."""
 
+    def __init__(self, name: str, column: pd.Series) -> None:
+        self.name, self.column = name, column
 
-_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-
-
-def as_rows(frame: pd.DataFrame, decimal: str | None) -> NDArray[np.void]:
-    """A field for each column. What is missing is NaN among numbers, and empty among texts."""
-    texts = {
-        name: _distinct(column)
-        for name, column in frame.items()
-        if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column)
-    }
-    decimal = decimal or _decimal_mark({name: values for name, (_, values) in texts.items()})
-    columns: dict[str, NDArray[Any]] = {}
-    for name, column in frame.items():
-        if name in texts:
-            columns[name] = _parsed(name, column, *texts[name], decimal)
-            continue
-        columns[name] = values = column.to_numpy(np.float64, na_value=np.nan)
-        if decimal == "," and (values % 1 > 0).any():
+    @cached_property
+    def _factorized(self) -> tuple[NDArray[np.intp], NDArray[np.object_]]:
+        try:
+            codes, values = pd.factorize(self.column)
+        except (TypeError, NotImplementedError) as error:
             raise DataError(
-                f"column {name!r} has points, as in {values[values % 1 > 0][0]}, though the table "
-                "has decimal commas. Save it with one decimal mark and no thousands separators"
-            )
-    rows = np.empty(len(frame), [(name, values.dtype) for name, values in columns.items()])
-    for name, values in columns.items():
-        rows[name] = values
-    return rows
+                f"column {self.name!r} holds lists or records. Add it to data.drop"
+            ) from error
+        return codes, np.append(np.asarray(values, object), "")
 
+    @property
+    def codes(self) -> NDArray[np.intp]:
+        """Each row's position among the `values`."""
+        return self._factorized[0]
 
-def filled_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame[(frame.notna() & (frame != "")).any(axis=1)]
+    @property
+    def values(self) -> NDArray[np.object_]:
+        """The distinct values. The last stands for empty cells, whose code is -1."""
+        return self._factorized[1]
 
+    @cached_property
+    def head(self) -> "Cells":
+        return Cells(self.name, self.column.iloc[:_HEAD])
 
-def as_names(column: pd.Series) -> NDArray[np.object_]:
-    """A column of labels or clients as they are spelled, with empty text for what is missing."""
-    codes, values = pd.factorize(column)
-    return np.array([*(tidy(_as_text(value)) for value in values), ""], object)[codes]
+    @cached_property
+    def plain_numbers(self) -> Floats | None:
+        """A shortcut for a long column of measurements, whose decimal point is beyond doubt."""
+        if self.column.dtype.kind in "iuf":
+            return self.column.to_numpy(np.float64, na_value=np.nan)
+        is_long_text = len(self.column) > _HEAD and isinstance(self.column.dtype, pd.StringDtype)
+        if not (is_long_text and "." in self.head.decimal_evidence):
+            return None
+        try:
+            texts = pa.array(self.column.mask(self.column.isin(["", "?", "NA"])))
+            return np.array(texts.cast(pa.float64()), np.float64)
+        except pa.ArrowInvalid:
+            return None
 
+    @cached_property
+    def is_typed(self) -> Flags:
+        """Where the file itself stores a number, so that no decimal mark applies."""
+        if pd.api.types.infer_dtype(self.values) == "string":
+            return np.zeros(len(self.values), bool)
+        return np.array([pd.api.types.is_number(v) and not is_bool(v) for v in self.values])
 
-def _as_text(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return number_as_text(value)
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", str(value))
+    @cached_property
+    def spellings(self) -> pd.Series:
+        spelled = self.values.copy()
+        spelled[self.is_typed] = list(map(number_as_text, spelled[self.is_typed]))
+        return pd.Series(spelled, dtype="string").str.strip()
 
+    @cached_property
+    def texts(self) -> pd.Series:
+        """In lower case, and empty where the value is missing."""
+        texts = self.spellings.str.lower().str.removesuffix(" 00:00:00")
+        texts = texts.str.replace("\N{MINUS SIGN}", "-").mask(texts.isin(MISSING), "")
+        return texts.mask(texts == "true", "1").mask(texts == "false", "0")
 
-def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
-    """Each cell's position among the column's values. The last of those stands for missing."""
-    codes, values = pd.factorize(column)
-    texts = pd.Series([*map(str, values), ""], dtype="string").str.strip().str.lower()
-    texts = texts.str.removesuffix(" 00:00:00")  # a date is the same in text and once parsed
-    texts = texts.str.replace("\N{MINUS SIGN}", "-").mask(texts.isin(MISSING), "")
-    return codes, texts.replace({"true": "1", "false": "0"})
+    @cached_property
+    def is_filled(self) -> Flags:
+        return (self.texts != "").to_numpy(bool)
 
+    @cached_property
+    def fits(self) -> dict[str, Flags]:
+        """For each decimal mark, which values are numbers under it."""
+        return {
+            mark: self._unsigned.str.fullmatch(pattern).to_numpy(bool) | self.is_typed
+            for mark, pattern in _NUMBERS.items()
+        }
 
-def _fits(texts: pd.Series, decimal: str) -> pd.Series:
-    return texts.str.replace(_SIGNS, "", regex=True).str.fullmatch(_NUMBERS[decimal])
+    @cached_property
+    def is_number(self) -> Flags:
+        return self.fits["."] | self.fits[","]
 
+    @cached_property
+    def is_date(self) -> Flags:
+        return self.matching(f"({_YEAR_FIRST}|{_YEAR_LAST}|{_WITH_MONTH})")
 
-def _decimal_mark(columns: dict[str, pd.Series]) -> str:
-    """Told by the columns that are numbers under one mark and not under the other."""
-    ambiguous, marks = None, {}
-    for name, texts in columns.items():
-        if not len(commas := texts[texts.str.contains(",", regex=False)]):
-            continue
-        fitting = [mark for mark in _NUMBERS if _fits(commas, mark).mean() > 0.9]
-        if len(fitting) == 1:
-            marks[fitting[0]] = name
-        elif fitting:
-            ambiguous = (
-                f"in column {name!r}, {commas.iloc[0]} could have a decimal comma or thousands"
-            )
-    if len(marks) > 1:
-        ambiguous = f"column {marks[',']!r} has decimal commas, and {marks['.']!r} thousands commas"
-    if ambiguous and len(marks) != 1:
-        raise DataError(f'{ambiguous}. Set data.decimal to "," or "."')
-    return next(iter(marks), ".")
+    def matching(self, pattern: str) -> Flags:
+        return self.texts.str.fullmatch(pattern).to_numpy(bool)
 
+    def example(self, chosen: Flags) -> str:
+        """The first cell with one of the `chosen` values, and where it is."""
+        row = int(chosen[self.codes].argmax())
+        place, number = self.column.index[row]
+        return f"{self.spellings.iloc[self.codes[row]]!r:.60} in {place} {number}"
 
-def _parsed(
-    name: str, column: pd.Series, codes: NDArray[np.intp], texts: pd.Series, decimal: str
-) -> NDArray[Any]:
-    is_number = _fits(texts, decimal).to_numpy(bool)
-    grouping = "\\." if decimal == "," else ","
-    plain = texts[is_number].str.replace(f"{_SIGNS}|{grouping}", "", regex=True)
-    numbers = np.full(len(texts), np.nan)
-    numbers[is_number] = plain.str.replace(",", ".").astype(float)
-    words = np.flatnonzero(~is_number & (texts != "").to_numpy(bool))
-    if not len(words):
-        return numbers[codes]
-    if is_number.sum() > max(_FEW_VALUES, 2 * len(words)):
-        row = int(np.flatnonzero(codes == words[0])[0])
-        number = column.index[row] + 1
-        raise DataError(
-            f"column {name!r} holds numbers, but {column.iloc[row]!r} in row {number} of "
-            "the data. Correct it, write ? for a missing value, or add the column to data.drop"
+    @cached_property
+    def decimal_evidence(self) -> dict[str, str]:
+        """A cell that only `.` explains, one for `,`, and doubtful ones: `1.234` and `1,234`."""
+        if self.column.dtype.kind in "iuf":
+            return {}
+        if self.plain_numbers is not None:
+            return self.head.decimal_evidence
+        point, comma = self.fits["."], self.fits[","]
+        either = point & comma & ~self.is_typed
+        return self._examples(
+            {
+                ".": point & ~comma,
+                ",": comma & ~point,
+                "1.234": either & self.matching(r".*\..*"),
+                "1,234": either & self.matching(".*,.*"),
+            }
         )
-    spelled = [
-        number_as_text(number) if fits else folded(text)[:_LONGEST_TEXT]
-        for text, number, fits in zip(texts, numbers, is_number, strict=True)
-    ]
-    return np.array(spelled, str)[codes]
+
+    @cached_property
+    def order_evidence(self) -> dict[str, str]:
+        """A date with the `day` first, one with the `month` first, and one with `either`."""
+        parts = self.texts.str.extract(f"^{_YEAR_LAST}$")
+        first, second = (parts[n].astype("Float64").fillna(0).to_numpy(float) for n in (0, 2))
+        has_points = (parts[1].fillna("") == ".").to_numpy(bool)  # as in 01.02.2024
+        day, month = (first > 12) | (has_points & (second <= 12)), second > 12
+        either = (first != second) & ~day & ~month
+        return self._examples({"day": day, "month": month, "either": either})
+
+    def _examples(self, choices: dict[str, Flags]) -> dict[str, str]:
+        return {
+            choice: f"column {self.name!r} has {self.example(chosen)}"
+            for choice, chosen in choices.items()
+            if chosen.any()
+        }
+
+    def numbers(self, decimal: str, divides_percents: bool = True) -> Floats:
+        if self.plain_numbers is not None:
+            return self.plain_numbers
+        numbers = self._parsed(decimal)
+        self._refuse_strays(np.isnan(numbers), "numbers")
+        signs = self.texts[self.texts.str.contains(f"[%{_CURRENCIES}]")]
+        if len(found := set(signs.str.replace(f"[^%{_CURRENCIES}]", "", regex=True))) > 1:
+            raise DataError(f"column {self.name!r} mixes {' and '.join(sorted(found))}. Use one")
+        if "%" in found and divides_percents:
+            is_percent = self.matching(".*%.*")
+            self._refuse_strays(~is_percent & ~self.is_typed & (numbers != 0), "percentages")
+            numbers[is_percent] /= 100
+        return numbers[self.codes]
+
+    def dates(self, day_first: bool) -> Floats:
+        """In days since 1970."""
+        texts = self.spellings.where(self.is_date)
+        times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+        days = _days(times)
+        if (rest := np.isnan(days) & self.is_date & ~self.matching(_YEAR_FIRST)).any():
+            options = {"format": "mixed", "dayfirst": day_first, "utc": True, "errors": "coerce"}
+            days[rest] = _days(pd.to_datetime(texts[rest], **options))
+        self._refuse_strays(np.isnan(days), "dates")
+        return days[self.codes]
+
+    def categories(self, decimal: str, is_exact: bool = False) -> NDArray[np.str_]:
+        """One text for each distinct value. It is empty where the value is missing."""
+        if is_exact:
+            texts = list(map(tidy, self.spellings.where(self.is_filled, "")))
+        else:
+            pairs = zip(self.texts, self._parsed(decimal), strict=True)
+            texts = [number_as_text(number) or folded(text) for text, number in pairs]
+        return np.array([text[:_LONGEST_TEXT] for text in texts], str)
+
+    @cached_property
+    def _unsigned(self) -> pd.Series:
+        return self.texts.str.replace(_SIGNS, "", regex=True)
+
+    def _parsed(self, decimal: str) -> Floats:
+        """NaN where a value is no number."""
+        is_written = self.fits[decimal] & ~self.is_typed
+        plain = self._unsigned[is_written].str.replace("," if decimal == "." else ".", "")
+        numbers = np.full(len(self.values), np.nan)
+        numbers[is_written] = plain.str.replace(",", ".").to_numpy(object).astype(float)
+        numbers[self.is_typed] = self.values[self.is_typed]
+        return numbers
+
+    def _refuse_strays(self, is_stray: Flags, what: str) -> None:
+        if (strays := is_stray & self.is_filled).any():
+            raise DataError(
+                f"column {self.name!r} holds {what}, but {self.example(strays)}. Correct it, or "
+                "write ? for a missing value. A column of codes goes into data.categorical"
+            )
+
+
+def is_bool(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def _days(times: pd.Series) -> Floats:
+    days = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    return days.to_numpy(np.float64, na_value=np.nan, copy=True)
+
+
+def are_plain_words(spellings: set[str]) -> bool:
+    """Whether these differ as `Male` and `MALE` do, and not as the genotypes `Aa` and `aa`."""
+    is_word = all(len(re.findall(r"[^\W\d_]", spelling)) > 2 for spelling in spellings)
+    words = [word for spelling in spellings for word in re.findall(r"[^\W\d_]+", spelling)]
+    return is_word and all(w.islower() or w.isupper() or w.istitle() for w in words)

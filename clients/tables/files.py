@@ -1,57 +1,51 @@
 """One table's file as a DataFrame. Which files are tables can be asked without importing pandas."""
 
-import csv
-import hashlib
-import re
-import warnings
-from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from platformdirs import user_cache_path
+from typing import TYPE_CHECKING
 
 from clients.data.names import folded, listed, tidy
 from clients.data.options import ReadOptions
 from clients.errors import DataError
+from clients.tables.header import find_header
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TEXT, _SHEETS = (".csv", ".tsv", ".tab"), (".xlsx", ".xlsm", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 30
-MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+PLAIN_TEXT = (".txt", ".data", ".dat")
+"""Endings that a table may have, and a note beside the tables too."""
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_CSV, _PARQUET = (".csv", ".tsv", ".tab", *PLAIN_TEXT), (".parquet", ".pq")
+
+
+@dataclass
+class Table:
+    source: str
+    frame: "pd.DataFrame"
+    """Its index is each row's `line` in a text file, and else the number of its `row`."""
+    separator: str | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    def find(self, name: str | None) -> str | None:
+        """This table's spelling of a column's name."""
+        if name is None or name in self.frame:
+            return name
+        return next((own for own in self.frame if folded(own) == folded(name)), None)
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (*_TEXT, *_SHEETS, *_PARQUET)
+    return path.suffix.lower() in (*_CSV, *WORKBOOKS, *_PARQUET)
 
 
-def read_frame(
-    file: Path, options: ReadOptions, wanted: Collection[str], as_text: Collection[str] = ()
-) -> tuple["pd.DataFrame", list[str]]:
-    """The table and any remarks. Its header is the first row that names one of `wanted`."""
-    import pandas as pd
-
-    remarks = []
+def read_table(file: Path, options: ReadOptions, wanted: Collection[str]) -> Table:
+    """The header is the row that names any of the `wanted` columns."""
     try:
         if file.suffix.lower() in _PARQUET:
-            frame = pd.read_parquet(file)
-            frame = frame.reset_index(drop=not all(frame.index.names))
-        elif file.suffix.lower() in _SHEETS:
-            with pd.ExcelFile(file, engine="calamine") as book:
-                first, *others = book.sheet_names
-                cells = book.parse(
-                    options.subset or first, header=None, dtype=object, na_filter=False
-                )
-            if others and not options.subset:
-                remarks.append(f"Only the sheet {first!r} is read. data.subset names another.")
-            start = _header_row(cells.head(_MOST_TITLE_ROWS).to_numpy().tolist(), wanted)
-            frame = cells[start + 1 :].set_axis(cells.iloc[start].tolist(), axis=1)
-        else:
-            frame = _read_text(file, options.encoding or "utf-8-sig", wanted, as_text)
+            return table_of(_parquet(file), str(file))
+        if file.suffix.lower() in WORKBOOKS:
+            return _sheet(file, options, wanted)
+        return _text(file, options.encoding or "utf-8-sig", wanted)
     except UnicodeError as error:
         raise DataError(
             f'{file} is not {options.encoding or "UTF-8"} text. Save it as "CSV UTF-8", or name '
@@ -61,70 +55,75 @@ def read_frame(
         raise
     except Exception as error:  # each reader has errors of its own
         raise DataError(f"{file} cannot be read as a table: {str(error).strip()}") from error
-    return named(frame, str(file)), remarks
 
 
-def named(frame: "pd.DataFrame", source: str) -> "pd.DataFrame":
-    """With a name of its own for each column, and without nameless, empty ones."""
-    names = [tidy(str(name)) for name in frame.columns]
-    filled = [
-        n
-        for n, name in enumerate(names)
-        if name or frame.iloc[:, n].replace("", None).notna().any()
-    ]
-    names = [names[n] or f"column {n + 1}" for n in filled]
-    keys = list(map(folded, names))
-    if twins := [name for n, name in enumerate(names) if keys[n] in keys[:n]]:
-        raise DataError(f"{source} has two columns called {listed(twins, 1)}. Is there a header?")
-    return frame.iloc[:, filled].set_axis(names, axis=1).reset_index(drop=True)
+def table_of(frame: "pd.DataFrame", source: str) -> Table:
+    """An index with a name counts as a column."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(levels) if levels else frame
+    return Table(source, _named(frame.set_axis(range(1, len(frame) + 1)).rename_axis("row")))
 
 
-def stored_frame(frame: "pd.DataFrame") -> Path:
-    """A copy in the user's cache, from which Flower's processes and a later `resume` read it."""
-    frame = named(frame.reset_index(drop=not all(frame.index.names)), "the DataFrame")
-    mixed = [name for name, column in frame.items() if column.dtype == object]
-    content = frame.astype(dict.fromkeys(mixed, "string")).to_parquet()
-    folder = user_cache_path("hedgerow") / "frames" / hashlib.sha256(content).hexdigest()[:16]
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (file := folder / "dataframe.parquet").exists() or file.stat().st_size != len(content):
-        file.write_bytes(content)
-    return file
-
-
-def _read_text(
-    file: Path, encoding: str, wanted: Collection[str], as_text: Collection[str]
-) -> "pd.DataFrame":
+def _parquet(file: Path) -> "pd.DataFrame":
     import pandas as pd
+    from pyarrow.parquet import read_schema
+
+    # pandas notes which columns were categories, but restores only those that hold text.
+    frame, notes = pd.read_parquet(file), read_schema(file).pandas_metadata or {}
+    codes = [c["name"] for c in notes.get("columns", []) if c["pandas_type"] == "categorical"]
+    return frame.astype({name: "category" for name in codes if name in frame})
+
+
+def _sheet(file: Path, options: ReadOptions, wanted: Collection[str]) -> Table:
+    import pandas as pd
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    name = options.subset
+    with CalamineWorkbook.from_path(file) as book:
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        # A later file with only one sheet need not call it as the run's did.
+        if name and name not in book.sheet_names and (len(shown) > 1 or not options.reading):
+            raise DataError(f"it has no sheet {name!r}, but {listed(shown)}")
+        chosen = name if name and name in book.sheet_names else shown[0]
+        sheet = book.get_sheet_by_name(chosen, load_merged_cells=file.suffix.lower() != ".ods")
+        cells = sheet.to_python(skip_empty_area=False)
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for row in cells[top : bottom + 1]:  # a merged cell belongs to each of its rows
+                row[left] = cells[top][left]
+    position, remarks = find_header(cells, wanted)
+    if len(shown) > 1 and name is None:
+        remarks.append(f"Only the sheet {chosen!r} is read. data.subset names another.")
+    numbers = pd.RangeIndex(position + 2, len(cells) + 1, name="row")
+    frame = pd.DataFrame(cells[position + 1 :], numbers, cells[position], dtype=object)
+    return Table(str(file), _named(_without_empty_end(frame)), None, remarks)
+
+
+def _text(file: Path, encoding: str, wanted: Collection[str]) -> Table:
+    from clients.tables.delimited import read_lines, separator_of
 
     with file.open(encoding=encoding) as stream:
-        lines = list(islice(stream, _MOST_TITLE_ROWS))
-        if not "".join(lines).strip():
-            raise ValueError("it is empty")
-        start = _header_row((re.split(f'[{_SEPARATORS}"]', line) for line in lines), wanted)
-        separator = max(_SEPARATORS, key=re.sub('".*?"', "", lines[start]).count)
-        [names] = csv.reader([lines[start]], delimiter=separator, skipinitialspace=True)
-        texts = {n for n, name in enumerate(names) if folded(name) in map(folded, as_text)}
-        stream.seek(0)
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            frame = pd.read_csv(
-                stream,
-                sep=separator,
-                skiprows=start + 1,
-                names=range(len(names)),
-                index_col=False,
-                dtype=dict.fromkeys(texts, str),
-                keep_default_na=False,
-                na_values={n: ["", "?", "NA"] for n in range(len(names)) if n not in texts},
-                skipinitialspace=True,
-                low_memory=False,
-            )
-    return frame.set_axis(names, axis=1)
+        lines = stream.readlines()
+    separator = separator_of(lines, wanted)
+    frame, remarks = read_lines(lines, separator, wanted)
+    return Table(str(file), _named(_without_empty_end(frame)), separator, remarks)
 
 
-def _header_row(rows: Iterable[Sequence[Any]], wanted: Collection[str]) -> int:
-    cells = [{folded(str(cell)) for cell in row} - {""} for row in rows]
-    keys = set(map(folded, wanted))
-    with_wanted = (
-        n for n, row in enumerate(cells) if len(row) >= min(2, len(keys) + 1) and row & keys
-    )
-    return next(with_wanted, next((n for n, row in enumerate(cells) if len(row) > 1), 0))
+def _without_empty_end(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """A spreadsheet saves rows that were once in use."""
+    is_filled = (frame.notna() & (frame != "")).any(axis=1).to_numpy(bool)
+    return frame.iloc[: is_filled.nonzero()[0].max(initial=-1) + 1]
+
+
+def _named(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """With a name of its own for each column, and without those that are nameless and empty."""
+    names = {}
+    for n, given in enumerate(frame.columns):
+        name = tidy(str(int(given) if isinstance(given, float) and given % 1 == 0 else given))
+        if name or frame.iloc[:, n].dropna().astype(str).str.strip().any():
+            names[n] = name or f"column {n + 1}"
+    seen = set()
+    for name in names.values():
+        if folded(name) in seen:
+            raise DataError(f"it has two columns called {name}. Rename one. Is there a header?")
+        seen.add(folded(name))
+    return frame.iloc[:, list(names)].set_axis(list(names.values()), axis=1)

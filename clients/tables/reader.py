@@ -1,174 +1,230 @@
-"""A table, or a folder of them, as a data set."""
+"""Tables as a data set. Each row and column is either used, or named in a remark."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from clients.data.examples import DataSet, Examples
-from clients.data.image_files import EXTENSIONS
-from clients.data.names import (
-    folded,
-    listed,
-    merge_remarks,
-    naturally,
-    refuse_if_not_text,
-    role_of_eval,
-    split_named,
-    unify,
-)
-from clients.data.npz import MAX_CLASSES
+from clients.data.examples import DataSet, Examples, Indices
+from clients.data.names import folded, listed, refuse_if_not_text
 from clients.data.options import ReadOptions
 from clients.errors import DataError
-from clients.tables.files import MISSING, is_table, read_frame
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SPLITS = ("train", "validation", "test")
-
-
-@dataclass(frozen=True)
-class TableFile:
-    path: Path
-    split: str | None
-    """None for a file whose name gives it no role."""
-    client: str | None = None
-
-
-def table_files(path: Path) -> list[TableFile]:
-    """Empty unless `path` is a table, or a folder with tables and no images."""
-    if not path.is_dir():
-        return [TableFile(path, "train")] if is_table(path) else []
-
-    def visible(folder: Path) -> list[Path]:
-        return sorted(folder.glob("[!.~]*"), key=lambda entry: naturally(entry.name))
-
-    entries = [entry for entry in visible(path) if entry.name != "runs"]
-    sites = [file for e in entries if e.name.lower() == "clients" for file in visible(e)]
-    files = [TableFile(file, "train", file.stem) for file in sites if is_table(file)]
-    tables = [entry for entry in entries if is_table(entry)]
-    roles = [_role(table) if len(tables) > 1 or files else "train" for table in tables]
-    nested = (file for folder in entries for file in folder.rglob("*.*"))
-    if tables and not files and any(EXTENSIONS.fullmatch(file.suffix) for file in nested):
-        return []  # lists of labels beside folders of images
-    roles = [role_of_eval(roles) if role == "eval" else role for role in roles]
-    return [*files, *map(TableFile, tables, roles)]
+from clients.tables import labels
+from clients.tables.cells import Floats
+from clients.tables.columns import is_repeating_id, kind_of, looks_like_id, why_no_input
+from clients.tables.files import WORKBOOKS, Table, read_table
+from clients.tables.folders import TableFile
+from clients.tables.reading import Reading
+from clients.tables.rows import Columns
+from clients.tables.skipping import keep_labelled, skip_headers_and_totals
 
 
 def read_tables(files: Sequence[TableFile], options: ReadOptions) -> DataSet:
-    import pandas as pd
+    remarks: list[str] = []
+    label = options.label or "label"
+    tables = _opened(files, options, remarks)
+    is_exact = _is_categorical(label, options)
+    if not (is_exact or _is_format_2(options)):
+        labels.refuse_doubtful_classes(Columns(list(tables.values()))[label])
+    keep_labelled(list(tables.values()), label, is_exact, remarks)
+    everything = Columns(list(tables.values()))
+    classes, targets, merged = labels.numbered(everything[label], "class", is_exact)
+    if not options.reading or (options.is_whole and not _is_format_2(options)):
+        labels.refuse_quantity(everything[label], targets, is_exact)
+    reading, unused = _reading(everything, options, remarks)
+    rows, reading = everything.rows(reading, options.decimal)
 
-    from clients.tables.cells import as_names, as_rows, filled_rows
-
-    used = [file for file in files if file.split]
-    if options.is_whole and "train" not in (file.split for file in used):
-        raise DataError(
-            f"none of {listed(file.path.name for file in files)} is called train. Name the tables "
-            "train, val and test, or put one for each client into clients/"
-        )
-    unused = [file.path.name for file in files if not file.split]
-    remarks = [f"Left out, since their names give no split: {listed(unused)}."] * bool(unused)
-    frames: list[pd.DataFrame] = []
-    label, labels, owners, splits = options.label or "label", [], [], []
-    for file in used:
-        refuse_if_not_text(file.path)
-        frame, said = read_frame(file.path, options, [label], [label, options.client or ""])
-        frame = filled_rows(frame)
-        names = {folded(name): name for name in frame}
-        if folded(label) not in names and file.split == "test" and len(used) > 1:
-            remarks.append(f"Left out, since it has no column {label!r}: {file.path.name}.")
-            continue
-        needed = {"label": label}
-        if options.client and file.split == "train" and options.is_whole:
-            needed["client"] = options.client
-        for setting, name in needed.items():
-            if folded(name) not in names:
-                raise DataError(
-                    f"{file.path} has no column {name!r}. Set data.{setting} to one of: "
-                    f"{listed(names.values(), 60)}"
-                )
-        labels.append(as_names(frame[names[folded(label)]]))
-        own = frame[names[folded(needed["client"])]] if "client" in needed else None
-        owners.append(
-            np.full(len(frame), file.client or "", object) if own is None else as_names(own)
-        )
-        splits.append(np.full(len(frame), _SPLITS.index(file.split or "")))
-        frames.append(_features(frame, file.path, frames[0] if frames else None, options, remarks))
-        remarks += said
-
-    targets, whose, split = map(np.concatenate, (labels, owners, splits))
-    is_labelled = ~pd.Series(targets).str.lower().isin(MISSING).to_numpy()
-    if unlabelled := np.sum(~is_labelled):
-        remarks.append(f"Skipped {unlabelled:,} rows with no {label}.")
-    if not is_labelled.any():
-        raise DataError(f"{used[0].path} has no row with a {label}")
-    rows = as_rows(pd.concat(frames)[is_labelled], options.decimal)
-    split, is_training = split[is_labelled], split[is_labelled] == 0
-    classes, numbers = _numbered(targets[is_labelled], "class", remarks)
-    if len(classes) > min(MAX_CLASSES, max(20, len(rows) / 3)):
-        raise DataError(
-            f"{label} has {len(classes):,} values in {len(rows):,} rows, too many for classes. "
-            "Hedgerow does no regression: name another data.label, or group the values"
-        )
-    clients, owner_numbers = _numbered(whose[is_labelled][is_training], "client", remarks)
-    if clients != [""] and {"", "?"} & set(clients):
-        nameless = np.isin(whose[is_labelled][is_training], ["", "?"])
-        raise DataError(
-            f"{nameless.sum():,} training rows name no client in {options.client or 'their file'}, "
-            f"the first being row {nameless.argmax() + 1}. Fill them in, or remove those rows"
-        )
-    has_clients = bool(clients and clients != [""])
-    train, validation, test = (Examples(rows, numbers)[split == n] for n in range(3))
+    split = np.repeat([file.split for file in tables], [len(t.frame) for t in tables.values()])
+    train, validation, test = (
+        Examples(rows, targets)[split == name] for name in ("train", "validation", "test")
+    )
+    training = {file: table for file, table in tables.items() if file.split == "train"}
+    clients, owners = _clients(training, options, remarks)
     return DataSet(
         train=train,
         validation=validation or None,
         test=test or None,
         classes=classes,
-        owners=owner_numbers if has_clients else None,
-        clients=clients if has_clients else (),
-        remarks=remarks,
+        owners=owners,
+        clients=clients,
+        groups=_groups(tables, options),
+        times=_times(Columns(list(training.values())), options),
+        reading=reading,
+        unused_columns=unused,
+        remarks=[*remarks, *merged],
     )
 
 
-def _role(table: Path) -> str | None:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", table.stem)
-    return next(filter(None, map(split_named, [table.stem, *words])), None)
+def _is_categorical(name: str, options: ReadOptions) -> bool:
+    return folded(name) in map(folded, options.categorical)
 
 
-def _features(
-    frame: "pd.DataFrame",
-    file: Path,
-    first: "pd.DataFrame | None",
+def _is_format_2(options: ReadOptions) -> bool:
+    """A stored run keeps the classes and clients that it began with, however doubtful."""
+    return bool(options.reading and options.reading.is_format_2)
+
+
+def _opened(
+    files: Sequence[TableFile], options: ReadOptions, remarks: list[str]
+) -> dict[TableFile, Table]:
+    used, label = [file for file in files if file.split], options.label or "label"
+    if options.is_whole and "train" not in (file.split for file in used):
+        raise DataError(
+            f"none of {listed(file.path.name for file in files)} is called train. Name the tables "
+            "train, val and test, or put one for each client into clients/"
+        )
+    if unused := [file.path.name for file in files if not file.split]:
+        remarks.append(f"Left out, since their names give no split: {listed(unused)}.")
+    tables: dict[TableFile, Table] = {}
+    for file in used:
+        refuse_if_not_text(file.path)
+        table = read_table(file.path, options, [label])
+        if not table.find(label) and file.split == "test" and len(used) > 1:
+            remarks.append(f"Left out, since it has no column {label!r}: {file.path.name}.")
+            continue
+        needed = [("label", label)]
+        if file.split == "train" and options.is_whole:
+            needed += [(key, getattr(options, key)) for key in ("client", "group", "time")]
+        for setting, name in needed:
+            if name and not table.find(name):
+                raise DataError(
+                    f"{file.path} has no column {name!r}. Set data.{setting} to one of: "
+                    f"{listed(table.frame, 60)}"
+                )
+        skip_headers_and_totals(table, label)
+        remarks += [r if len(used) == 1 else f"{file.path.name}: {r}" for r in table.remarks]
+        tables[file] = table
+    return tables
+
+
+def _reading(
+    columns: Columns, options: ReadOptions, remarks: list[str]
+) -> tuple[Reading, list[str]]:
+    """Which columns are inputs, and those that only the reading in `options` keeps from it."""
+    first = columns.tables[0]
+    roles = (options.label or "label", options.client, options.group, *options.drop)
+    taken = {folded(name) for name in roles if name}
+    candidates = [name for name in first.frame if folded(name) not in taken]
+    known = taken | set(map(folded, candidates))
+    for table in columns.tables[1:]:
+        if extra := [name for name in table.frame if folded(name) not in known]:
+            file = Path(table.source).name
+            remarks.append(f"Not used, since only {file} has them: {listed(extra)}.")
+    if options.reading:
+        return _as_before(options.reading, Columns([first]), candidates, options, remarks)
+
+    for setting in ("drop", "categorical"):
+        for name in getattr(options, setting):
+            if not any(table.find(name) for table in columns.tables):
+                raise DataError(
+                    f"data.{setting}: {first.source} has no {name!r}, but {listed(first.frame, 60)}"
+                )
+    inputs = _inputs_among(candidates, columns, options, remarks)
+    if not inputs:
+        raise DataError(f"{first.source} has no column to learn from. {' '.join(remarks)}")
+    kinds = {name: kind_of(columns[name], _is_categorical(name, options)) for name in inputs}
+    for name in first.frame if not options.group else ():
+        is_spare = name not in inputs and name != first.find(options.client)
+        if is_spare and looks_like_id(name) and is_repeating_id(Columns([first])[name]):
+            remarks.append(
+                f"Column {name!r} is an id that repeats. If it marks the rows of one person, set "
+                f"data.group: {name}. Else they fall into several splits, and flatter the accuracy."
+            )
+    return Reading(kinds=kinds), []
+
+
+def _inputs_among(
+    candidates: list[str], columns: Columns, options: ReadOptions, remarks: list[str]
+) -> list[str]:
+    inputs, left_out = [], []
+    for name in candidates:
+        if not all(table.find(name) for table in columns.tables) and looks_like_id(name):
+            why: str | None = "is an id"
+        elif _is_categorical(name, options):
+            why = None
+        else:
+            why = why_no_input(columns[name], options.is_whole)
+        if why == "is empty" and columns.tables[0].source.lower().endswith(WORKBOOKS):
+            raise DataError(
+                f"column {name!r} of {columns.tables[0].source} is empty. If it holds formulas, "
+                "save the workbook with a program that computes them. Or add it to data.drop"
+            )
+        if why:
+            left_out.append(f"{name!r} {why}")
+        else:
+            inputs.append(name)
+    if left_out:
+        remarks.append(
+            f"Left out of the inputs: {listed(left_out, 30)}. data.categorical keeps codes in."
+        )
+    return inputs
+
+
+def _as_before(
+    reading: Reading,
+    first: Columns,
+    candidates: list[str],
     options: ReadOptions,
     remarks: list[str],
-) -> "pd.DataFrame":
-    """Without the label, the client and what is dropped, and named as in the `first` table."""
-    names = {folded(name): name for name in frame}
-    unknown = [name for name in options.drop if folded(name) not in names]
-    if unknown and first is None and options.is_whole:
-        raise DataError(f"data.drop: {file} has no {unknown[0]!r}, but {listed(frame, 60)}")
-    for name in (options.label or "label", options.client or "", *options.drop):
-        names.pop(folded(name), None)
-    wanted = names if first is None else {folded(name): name for name in first}
-    if missing := [name for key, name in wanted.items() if key not in names]:
-        raise DataError(f"{file} lacks the column {listed(missing)}, which the first table has")
-    if extra := [name for key, name in names.items() if key not in wanted]:
-        remarks.append(f"Not used, since only {file.name} has them: {listed(extra)}.")
-    return frame[[names[key] for key in wanted]].set_axis(list(wanted.values()), axis=1)
+) -> tuple[Reading, list[str]]:
+    """The same reading, with the columns in this table's order and spelling."""
+    first.require(reading.kinds)
+    kinds = {folded(name): kind for name, kind in reading.kinds.items()}
+    if dropped := [name for name in reading.kinds if folded(name) not in map(folded, candidates)]:
+        raise DataError(f"the model reads {listed(dropped)}, which must therefore stay an input")
+    extra = [name for name in candidates if folded(name) not in kinds]
+    if unused := _inputs_among(extra, first, options, remarks):
+        remarks.append(f"Not used, since the model does not read them: {listed(unused, 30)}.")
+    own = {name: kinds[folded(name)] for name in candidates if name not in extra}
+    return reading.model_copy(update={"kinds": own}), unused
 
 
-def _numbered(
-    spellings: NDArray[np.object_], what: str, remarks: list[str]
-) -> tuple[list[str], NDArray[np.int64]]:
-    """In an order that letter case does not change."""
-    unified = unify(spellings)
-    remarks += merge_remarks(unified, what)
-    names = sorted(set(unified.values()), key=lambda name: naturally(folded(name)))
-    position = {name: n for n, name in enumerate(names)}
-    numbers = {spelling: position[name] for spelling, name in unified.items()}
-    return names, np.fromiter(map(numbers.__getitem__, spellings), np.int64, len(spellings))
+def _clients(
+    training: dict[TableFile, Table], options: ReadOptions, remarks: list[str]
+) -> tuple[list[str], Indices | None]:
+    if options.client and options.is_whole:
+        name, tables = options.client, list(training.values())
+        is_exact = _is_categorical(name, options)
+    elif any(file.client for file in training):
+        name, is_exact = "client", True
+        tables = [
+            Table(table.source, pd.DataFrame({name: file.client}, table.frame.index))
+            for file, table in training.items()
+        ]
+    else:
+        return [], None
+    cells = Columns(tables)[name]
+    labels.refuse_nameless(cells, "client", is_exact or _is_format_2(options))
+    clients, owners, merged = labels.numbered(cells, "client", is_exact)
+    remarks += merged
+    return clients, owners
+
+
+def _groups(tables: dict[TableFile, Table], options: ReadOptions) -> Indices | None:
+    """The group of each training row. No group may be in two of the data's own splits."""
+    name = options.group
+    grouped = {file: table for file, table in tables.items() if table.find(name)}
+    if not (name and grouped):
+        return None
+    cells, is_exact = Columns(list(grouped.values()))[name], _is_categorical(name, options)
+    labels.refuse_nameless(cells, "group", is_exact)
+    groups = labels.numbered(cells, "group", is_exact)[1]
+    split = np.repeat([file.split for file in grouped], [len(t.frame) for t in grouped.values()])
+    if count := (pd.Series(split).groupby(groups).nunique() > 1).sum():
+        raise DataError(
+            f"{count:,} values of {name!r} have rows in more than one of the tables train, val "
+            "and test. Move the rows of each into one table, or give all rows as a single table"
+        )
+    return groups[split == "train"]
+
+
+def _times(training: Columns, options: ReadOptions) -> Floats | None:
+    name = options.time
+    if not (name and training.tables and training.tables[0].find(name)):
+        return None
+    cells = training[name]
+    labels.refuse_nameless(cells, "time", is_exact=False)
+    earlier = options.reading or Reading(kinds={})
+    kinds = {name: "dates" if cells.is_date.any() else "numbers"}
+    return training.rows(earlier.model_copy(update={"kinds": kinds}), options.decimal)[0][name]

@@ -9,6 +9,7 @@ from clients.data import medical
 from clients.data.names import refuse_if_not_text
 from fl_app.config import names
 from fl_app.config.flower_project import learning_rate, resolved_app
+from fl_app.config.image_size import with_image_size
 from fl_app.config.model_checks import resolved_model, with_model_defaults
 from fl_app.config.options import check_options, validate
 from fl_app.config.overrides import Settings, dotted, is_flat
@@ -55,6 +56,7 @@ def check(settings: Settings, *, is_stored: bool = False) -> Config:
     config = Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
     if not is_stored:
         refuse_bad_chains(config)
+        config = with_image_size(config)
     return config
 
 

@@ -15,17 +15,21 @@ _LARGEST = 1024
 
 
 def with_image_size(config: Config) -> Config:
-    """Store mixed sizes at the side that the model reads, unless no image is that large."""
+    size = config.data.size or default_image_size(config)
+    return config.model_copy(update={"data": config.data.model_copy(update={"size": size})})
+
+
+def default_image_size(config: Config) -> int | None:
+    """Mixed sizes are stored at the side that the model reads, unless no image is that large."""
     model = config.model
-    if config.data.size or not model or not (model.input_size or model.pretrained):
-        return config
+    if not model or not (model.input_size or model.pretrained):
+        return None
     with blaming("data"):
         sizes = _sizes_in(config.data)
     if len(sizes) < 2:
-        return config
+        return None
     longest = max(max(size) for size in sizes)
-    side = min(model.input_size or _published_side(model), longest, _LARGEST)
-    return config.model_copy(update={"data": config.data.model_copy(update={"size": side})})
+    return min(model.input_size or _published_side(model), longest, _LARGEST)
 
 
 def _sizes_in(data: Data) -> set[tuple[int, ...]]:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -62,7 +63,18 @@ def load_config(document: Document, overrides: Mapping[str, Any]) -> Config:
 
 
 def load_sweep(document: Document, overrides: Mapping[str, Any]) -> list[Config]:
-    """Each row crossed with the grid. An override pins its key."""
+    configs = {}
+    for point, settings in sweep_points(document, overrides):
+        with _blaming_point(point):
+            config = check(settings)
+        configs[config.model_dump_json()] = config  # pins can make two points the same
+    return list(configs.values())
+
+
+def sweep_points(
+    document: Document, overrides: Mapping[str, Any]
+) -> Iterator[tuple[Settings, Settings]]:
+    """Each row crossed with the grid, and the settings that it gives. An override pins its key."""
     sweep = _sweep_block(document, overrides)
     pins = {key: value for key, value in overrides.items() if key.split(".")[0] != "sweep"}
     pins = spell_out("", pins, Path.cwd())
@@ -75,19 +87,23 @@ def load_sweep(document: Document, overrides: Mapping[str, Any]) -> list[Config]
         is_overridden = any(f"{part}.".startswith(f"{key}.") for key in overrides)
         return Path.cwd() if is_overridden else document.base
 
-    configs = {}
     for row, values in product(sweep.rows or [{}], product(*axes.values())):
         point = row | dict(zip(axes, values, strict=True))
-        try:
+        with _blaming_point(point):
             spelled = spell_out("", row, base("sweep.rows"))
             spelled |= {key: spell_out(key, point[key], base(f"sweep.grid.{key}")) for key in axes}
             free = {k: v for k, v in spelled.items() if k.removesuffix(".name") not in pins}
-            config = check(apply(document.settings, free | pins))
-        except InputError as error:
-            where = ", ".join(f"{key}={value}" for key, value in point.items())
-            raise InputError(f"{error}\n(in the sweep's run with {where})") from error
-        configs[config.model_dump_json()] = config  # pins can make two points the same
-    return list(configs.values())
+            settings = apply(document.settings, free | pins)
+        yield point, settings
+
+
+@contextmanager
+def _blaming_point(point: Settings) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        where = ", ".join(f"{key}={value}" for key, value in point.items())
+        raise InputError(f"{error}\n(in the sweep's run with {where})") from error
 
 
 def _sweep_block(document: Document, overrides: Mapping[str, Any]) -> Sweep:

@@ -14,7 +14,7 @@ from fl_app.config.schema import Config, Model
 from fl_app.errors import InputError, blaming
 from strategies.plugins import PluginError, load_reference, spelled_like, suggest
 
-_COMMON = ("pretrained", "train", "input_size", "weights", "backbone")
+_COMMON = ("pretrained", "train", "input_size", "input_interpolation", "weights", "backbone")
 
 
 def with_model_defaults(section: Settings, default_name: str) -> Settings:
@@ -26,6 +26,8 @@ def with_model_defaults(section: Settings, default_name: str) -> Settings:
     if isinstance(weights, str) and (stored := Path(weights) / "config.yaml").is_file():
         earlier = read_yaml(stored).get("model") or {}
         if name is None or spelled_like(str(name), [earlier.get("name", "")]):
+            if earlier.get("pretrained") and not earlier.get("input_interpolation"):
+                earlier["input_interpolation"] = "bilinear"  # as release 0.2.0 resized
             section = {k: v for k, v in earlier.items() if k != "train"} | section
     return {"name": default_name} | section
 
@@ -47,6 +49,9 @@ def resolved_model(section: Model, config: Config) -> Settings:
         f"pretrained: {name} has no published weights. Name a timm: or torchvision: model": (
             pretrained and not (is_zoo or backbone)
         ),
+        f"input_interpolation: {name} is not pretrained, so it has no published one": (
+            section.input_interpolation == "published" and not pretrained
+        ),
         "train: a ClientApp decides by itself what it trains": (
             names.flower_app(config.client) and (backbone or section.train not in (None, "all"))
         ),
@@ -57,6 +62,8 @@ def resolved_model(section: Model, config: Config) -> Settings:
         "backbone": backbone,
         "pretrained": pretrained,
     }
+    if (is_zoo or backbone) and not section.input_interpolation:
+        common["input_interpolation"] = "published" if pretrained else "bilinear"
     options = section.options if is_zoo else _options(name, section, config)
     own = {key: options.pop(key) for key in Model.model_fields if key in options and key != "name"}
     return common | options | {"name": options.pop("name", name), "arguments": own}

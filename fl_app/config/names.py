@@ -23,7 +23,7 @@ PARTITIONS = Catalogue("partition", "hedgerow.partitions", clients.data.PARTITIO
 DATA_SETS = Catalogue("data set", "hedgerow.datasets", clients.data.DATA_SETS)
 CLIENTS = Catalogue("client", "hedgerow.clients", {})
 
-MODEL_ARGUMENTS = ("shape", "classes", "num_classes", "in_channels")
+MODEL_ARGUMENTS = ("shape", "classes", "num_classes", "in_channels", "hashed_inputs")
 """What a model's factory receives, if it has arguments of these names."""
 
 

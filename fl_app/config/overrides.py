@@ -9,6 +9,7 @@ from typing import Any
 
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
 from clients.tables.files import is_table
+from fl_app.config.flattening import joined
 from fl_app.config.names import data_set_names
 from fl_app.config.reader import parse_yaml
 from fl_app.config.schema import Attack
@@ -21,7 +22,15 @@ _COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition")
 _NAMED = (*_COMPONENTS, "data", "training.schedule")
 _REFERENCES = (*(f"{key}.name" for key in _COMPONENTS), "model.qnode", "client.server_app")
 _TEXT = ("data", "data.name", "data.dir", "outliers.data")
-_VERBATIM = ("model.weights", "data.label", "data.client", "data.decimal")
+_VERBATIM = (
+    "model.weights",
+    "data.label",
+    "data.client",
+    "data.decimal",
+    "data.subset",
+    "data.group",
+    "data.time",
+)
 _KEPT_ON_RENAMING = {"attack": set(Attack.model_fields)}
 
 
@@ -100,7 +109,9 @@ def apply(settings: Settings, overrides: Settings) -> Settings:
         section[last] = copy.deepcopy(value)
     made_flat = is_flat(merged) and not is_flat(settings)
     if made_flat and not any(key.split(".")[0] == "edge" for key in overrides):
-        merged.pop("edge", None)
+        edge = merged.pop("edge", None)
+        if isinstance(edge, dict) and not overrides.keys() & {"server", "server.name"}:
+            merged["server"] = joined(edge, merged.get("server"))
     return merged
 
 

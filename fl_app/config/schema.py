@@ -77,6 +77,8 @@ class Model(Component):
     """What to train: `all` (the default), `head`, or name patterns. The rest is frozen."""
     input_size: Annotated[Count, Field(le=2048)] | None = None
     """Resize images to this side on the device. A pretrained model's default is its own."""
+    input_interpolation: Literal["published", "bilinear", "bicubic"] | None = None
+    """The filter for that: `published` by default for a pretrained model, and else `bilinear`."""
     weights: str | None = None
     """A run's folder or a safetensors file to start from."""
     backbone: str | None = None
@@ -102,7 +104,7 @@ class Data(Section):
     dir: str = Field(default_factory=_default_data_folder)
     """Where named data sets are kept: `$HEDGEROW_DATA`, else the user's cache folder."""
     size: Annotated[Count, Field(le=1024)] | None = None
-    """Resize the images to this side, by averaging."""
+    """Resize the images to this side, by averaging. Mixed sizes get the model's own, or else 32."""
     range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     """The values that become black and white in images of over 8 bits. By default, their span."""
     mean: float | list[float] | None = None
@@ -117,6 +119,12 @@ class Data(Section):
     """The column that says whose each example is."""
     drop: Annotated[list[Text], BeforeValidator(_as_list)] = []
     """Columns of a table to leave out."""
+    categorical: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    """Columns of a table that hold codes, whatever those look like."""
+    group: Text | None = None
+    """A column such as a patient's id, whose rows stay in one split. It is no input."""
+    time: Text | None = None
+    """A column of dates or numbers. The latest rows are the test split, at each site too."""
     encoding: str | None = None
     """That of a CSV file which is not UTF-8, such as `cp1252`."""
     decimal: Literal[".", ","] | None = None
@@ -283,7 +291,10 @@ class Config(Section):
     edge: Strategy | None = None
     """The edges' strategy: `class-audit` unless named. A flat federation has none."""
     server: Strategy = Strategy(name="fedavg")
-    """The global server's strategy: `class-audit` where the edges use it, else `fedavg`."""
+    """The global server's strategy: `class-audit` if flat, or if the edges audit or add noise.
+
+    With no validation set that is `median`. Above other edges it is `fedavg`.
+    """
     attack: Attack | None = None
     """The attack and its options: `label-flip` unless named. Absent, nobody attacks."""
     outliers: Outliers | None = None

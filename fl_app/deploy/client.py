@@ -23,6 +23,7 @@ log = logging.getLogger("hedgerow")
 
 class Client(Site):
     _answer: Answer
+    _mismatches: dict[str, str]
 
     @property
     def number(self) -> int:
@@ -30,6 +31,8 @@ class Client(Site):
 
     def prepare(self, data: LocalData, setup: RunSetup) -> None:
         share, test, names = data.of_client(setup.classes, setup.spec)
+        found = data.mismatches("data", setup.spec) if data.needs_examples else []
+        self._mismatches = {each.column: each.code for each in found}
         if data.config.outliers and data.config.outliers.screen:
             share = self._screened(share, names, data, setup)
         self.runtime = runtime = site_runtime(data, setup, share[:0])
@@ -56,7 +59,7 @@ class Client(Site):
     def work(self, task: Envelope, request: RoundRequest) -> Envelope:
         request = replace(request, nodes=[self.number])
         act = {"join": lambda *_: Reply(), "final": self._conclude}.get(request.kind, self._train)
-        return Envelope(replies={0: act(task, request)})
+        return Envelope(replies={0: replace(act(task, request), mismatches=self._mismatches)})
 
     def _train(self, task: Envelope, request: RoundRequest) -> Reply:
         # Evaluation follows training in each step, and may change a ClientApp's state too.

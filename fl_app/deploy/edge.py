@@ -29,6 +29,7 @@ class Edge(Site):
     def __init__(self, host: Host, status: Status, stays: bool) -> None:
         super().__init__(host.bundle, host.participant, status, stays)
         self.host, self._refusals = host, dict[int, str]()
+        self._mismatches: dict[int, dict[str, str]] = {}
 
     def prepare(self, data: LocalData, setup: RunSetup) -> None:
         runtime = site_runtime(data, setup, data.validation(setup.classes, setup.spec)["scoring"])
@@ -68,6 +69,7 @@ class Edge(Site):
             )
             for client, reply in replies.items():
                 note_refusal(self._refusals, client, names[client], reply.error)
+                self._mismatches[client] = reply.mismatches
             return replies
 
         try:
@@ -90,7 +92,10 @@ class Edge(Site):
         except NotReadyError as error:
             return Envelope(error=str(error))
         report = replace(
-            reply.report or EdgeReport(), members=names, refusals=self._refusals_of(names)
+            reply.report or EdgeReport(),
+            members=names,
+            refusals=self._refusals_of(names),
+            mismatches={client: found for client, found in self._mismatches.items() if found},
         )
         return Envelope(replies={0: replace(reply, report=report)})
 

@@ -14,13 +14,17 @@ from clients.data.names import position_of
 from clients.data.specs import InputSpec, no_examples
 from clients.data.splits import Splits, divide_validation, hold_out_local_test, stratified_order
 from clients.seeds import derive
+from clients.tables.mismatches import Mismatch, mismatch_remark, mismatches
+from clients.tables.reading import Reading
+from clients.tables.spec import TableSpec
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.deploy.refusals import UnknownClassesError
 from fl_app.errors import InputError, blaming
-from fl_app.experiment.data import federate, spec_for, split_data
+from fl_app.experiment.data import federate, spec_for, split_data, table_spec
 from fl_app.experiment.sources import read_data, read_options
+from fl_app.experiment.warm_start import earlier_encoding
 
 log = logging.getLogger("hedgerow")
 
@@ -67,26 +71,37 @@ class LocalData:
             return self.config.data.name
         return str(self.bundle.own(paths.get("data") or paths["validation"]))
 
-    def own(self, kind: str, spec: InputSpec | None = None) -> DataSet | None:
-        """The files that the bundle names."""
-        source = self._read(kind, spec)
-        if source and kind != "test":
-            for remark in source.remarks:
-                log.info("Note on its %s: %s", kind, remark)
-        return source
-
-    def validation_checksum(self) -> int | None:
-        source = self._read("validation") if self.config.data.validation else None
-        return source.checksum if source else None
-
-    def _read(self, kind: str, spec: InputSpec | None = None) -> DataSet | None:
+    def own(self, kind: str, spec: InputSpec | Reading | None = None) -> DataSet | None:
+        """The files that the bundle names, read as the run's `spec` says."""
         if kind not in self.participant.paths:
             return None
-        options = replace(read_options(self.config.data), is_whole=False)
+        reading = spec.reading if isinstance(spec, TableSpec) else spec
+        options = read_options(self.config.data, reading if isinstance(reading, Reading) else None)
+        options = replace(options, is_whole=False)
         if isinstance(spec, ImageSpec):
-            options = replace(options, ranges=spec.ranges)
+            options = replace(options, ranges=spec.ranges, sides=(spec.shape[1], spec.shape[2]))
         with blaming(kind):
             return read_data(str(self.bundle.own(self.participant.paths[kind])), options)
+
+    def announced(self, kind: str, spec: InputSpec) -> DataSet | None:
+        """As `own`, with what was skipped or is unlike the run's data told in this site's log."""
+        source = self.own(kind, spec)
+        for remark in source.remarks if source else ():
+            log.info("Note on its %s: %s", kind, remark)
+        if found := self.mismatches(kind, spec):
+            log.info("%s", mismatch_remark(self.participant.name, found))
+        return source
+
+    def mismatches(self, kind: str, spec: InputSpec) -> list[Mismatch]:
+        source = self.own(kind, spec) if isinstance(spec, TableSpec) else None
+        if not (source and isinstance(spec, TableSpec)):
+            return []
+        with blaming(kind):
+            return mismatches(spec, _part(source, kind).inputs)
+
+    def validation_checksum(self, spec: InputSpec) -> int | None:
+        source = self.own("validation", spec) if self.config.data.validation else None
+        return source.checksum if source else None
 
     def refuse_to_mix(self, is_rehearsal: bool) -> None:
         if self.needs_examples and is_rehearsal == bool(self.participant.paths):
@@ -97,14 +112,17 @@ class LocalData:
                 "its paths in the federation file"
             )
 
-    def of_server(self) -> tuple[DataSet, InputSpec, Splits]:
-        if (source := self.own("test")) is None:
-            source, spec, splits = split_data(self.config)
+    def of_server(self, encoding: TableSpec | None = None) -> tuple[DataSet, InputSpec, Splits]:
+        """`encoding` is the one that a stored run on a table began with."""
+        encoding = encoding or earlier_encoding(self.config.model)
+        if (source := self.own("test", encoding)) is None:
+            source, spec, splits = split_data(self.config, encoding)
             test = splits.test
         else:
-            own = self.own("validation") if self.config.data.validation else None
-            rows = self._shuffled(own)[: self.config.data.scoring] if own else source.train[:0]
-            spec = spec_for(source, self.config, rows)
+            if source.parts[0].are_rows:
+                spec = self._table_spec(source, encoding)
+            else:
+                spec = spec_for(source, self.config)
             with blaming("test"):
                 test = spec.encode(_part(source, "test"))
         held = self.validation(source.classes, spec)
@@ -115,7 +133,7 @@ class LocalData:
         data = self.config.data
         if not data.validation:
             return divide_validation(no_examples(spec), None)
-        if (source := self.own("validation", spec)) is None:
+        if (source := self.announced("validation", spec)) is None:
             self._refuse_to_rehearse("validation")
             source, _, splits = split_data(self.config)
             splits = splits.encoded(lambda part: _aligned(part, source, classes, spec))
@@ -131,10 +149,13 @@ class LocalData:
         config, number = self.config, self.participant.number or 0
         if not self.needs_examples:
             return no_examples(spec), None, []
-        if source := self.own("data", spec):
+        if source := self.announced("data", spec):
             own = _aligned(_part(source, "data"), source, classes, spec)
+            for setting, found in (("group", source.groups), ("time", source.times)):
+                if (column := getattr(config.data, setting)) and found is None:
+                    raise InputError(f"data.{setting}: its table has no column {column!r}")
             kept, tested = hold_out_local_test(
-                own.labels, config.data.local_test, config.seed, number
+                source, np.arange(len(own)), config.data.local_test, config.seed, number
             )
             names = [source.files[row] if source.files else str(row) for row in kept.tolist()]
             return own[kept] if len(tested) else own, own[tested], names
@@ -147,6 +168,13 @@ class LocalData:
         share, test = federation.shares[number], federation.local_tests.get(number)
         align = partial(_aligned, source=federation.source, classes=classes, spec=spec)
         return align(share), test and align(test), []
+
+    def _table_spec(self, test: DataSet, earlier: TableSpec | None) -> TableSpec:
+        data, tested = self.config.data, _part(test, "test")
+        own = self.own("validation", test.reading) if data.validation else None
+        validation = self._shuffled(own) if own else tested[:0]
+        at_hand = replace(test, train=validation, validation=None, test=tested)
+        return table_spec(self.config, at_hand, validation[: data.scoring], earlier, is_whole=False)
 
     def _shuffled(self, source: DataSet) -> Examples:
         held = _part(source, "validation")

@@ -1,11 +1,15 @@
 """The edges or clients below a deployed global server, and all that it knows of them."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from clients.data.names import listed, tidy
+from clients.data.specs import InputSpec
+from clients.tables.mismatches import DIFFERENCES, Mismatch, mismatch_remark
+from clients.tables.spec import TableSpec
 from edge.messages import Envelope, Notices, Reply, RoundRequest
 from edge.round import final_round
 from fl_app.config.schema import Config
@@ -15,6 +19,8 @@ from fl_app.deploy.roll import News, member_status, own_standing
 from fl_app.deploy.status import MemberStatus, Status
 from fl_app.errors import RunError
 from fl_app.experiment.topology import Layout
+
+log = logging.getLogger("hedgerow")
 
 _MOST_UNKNOWN = 1000
 """Ids beyond those in the server's own bundle that its edges may report."""
@@ -29,6 +35,8 @@ class Members:
         self.fates: Notices = defaultdict(dict)
         self.edge_fates: Notices = defaultdict(dict)
         self.refusals: dict[str, str] = {}
+        self.spec: InputSpec | None = None
+        self.mismatches: dict[int, list[Mismatch]] = {}
         self.finished: set[int] = set()
         """The clients that have answered the request which brings the final model."""
         self._reported: dict[int, dict[int, str]] = {}
@@ -111,6 +119,7 @@ class Members:
             n: r.report.members for n, r in replies.items() if r.report and layout.edges
         }
         self._note_refusals(replies)
+        self._note_mismatches(replies)
         if kind == "final":
             figures = final_round(requests[0], lambda _: replies, self.reported_layout.edges)
             self.finished |= figures.keys()
@@ -126,6 +135,25 @@ class Members:
                 }
             for name, error in told.items():
                 note_refusal(self.refusals, name, name, error)
+
+    def _note_mismatches(self, replies: dict[int, Reply]) -> None:
+        """Only the run's own columns and known codes are taken from other machines."""
+        layout = self.reported_layout
+        columns = [c.name for c in self.spec.columns] if isinstance(self.spec, TableSpec) else []
+        for member, reply in replies.items():
+            told = {member: reply.mismatches}
+            if layout.edges:
+                below = reply.report.mismatches if reply.report else {}
+                told = {client: below.get(client, {}) for client in layout.edges[member]}
+            for client, codes in told.items():
+                found = [Mismatch(c, codes[c]) for c in columns if codes.get(c) in DIFFERENCES]
+                if found and found != self.mismatches.get(client):
+                    log.info("%s", mismatch_remark(layout.name(None, client), found))
+                self.mismatches[client] = found
+
+    def mismatch_remarks(self) -> list[str]:
+        layout, known = self.reported_layout, sorted(self.mismatches.items())
+        return [mismatch_remark(layout.name(None, n), found) for n, found in known if found]
 
     def join(self, number: int) -> None:
         """Have every site check the run, and fail at once if too few can take part."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from edge.transport.proxy import ProxySettingError
 from edge.transport.uplink import Uplink
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.status import Status
@@ -67,6 +68,8 @@ def start(path: Path, console: Console, *, stay: bool = False) -> None:
                 _serve(Client(bundle, participant, status, stay), chores, str)
         except KeyboardInterrupt:
             console.print("Stopped. Start this bundle again to carry on.")
+        except ProxySettingError as error:
+            raise InputError(str(error)) from error
         except (InputError, RunError):
             raise
         except Exception as error:

@@ -13,6 +13,7 @@ from rich.console import Console
 from clients.data.examples import DataSet
 from clients.data.specs import Task
 from clients.data.splits import Splits
+from clients.tables.suspects import suspect_columns
 from edge.messages import Envelope
 from edge.round import NO_REPLY, RoundResult
 from fl_app.config.schema import Config
@@ -22,7 +23,12 @@ from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.members import Members
 from fl_app.deploy.setup import read_experiment, setup_of
 from fl_app.deploy.status import Status
-from fl_app.deploy.stored_run import note_validation_data, refuse_changed_data, run_folder
+from fl_app.deploy.stored_run import (
+    continued_encoding,
+    note_validation_data,
+    refuse_changed_data,
+    run_folder,
+)
 from fl_app.errors import InputError, RunError, explanation
 from fl_app.experiment import overview
 from fl_app.experiment.evaluation import Evaluator
@@ -91,9 +97,9 @@ def _serve_run(members: Members, stays: bool) -> Handover:
     forget_data()
     forget_modules(host.bundle.plug_ins)
     data = LocalData(host.bundle, host.participant, read_experiment(host.bundle, host.participant))
-    source, spec, splits = data.of_server()
+    source, spec, splits = data.of_server(continued_encoding(data))
     folder = run_folder(data)
-    refuse_changed_data(folder, data, source)
+    refuse_changed_data(folder, data, source, spec)
     task = Task(classes=tuple(source.classes), spec=spec)
     config = _settings_for(folder, data.config)
     runtime = Runtime(config, task, splits.scoring, is_real=data.is_real)
@@ -121,6 +127,7 @@ def _introduce(runtime: Runtime, folder: RunFolder, members: Members) -> None:
     config = runtime.config
     if not folder.id_file.exists():
         write_atomically(folder.id_file, uuid4().hex)
+    members.spec = runtime.task.spec
     members.config, members.attackers = config, lay_out(config, [], 0).attackers
     setup = setup_of(runtime, not members.host.participant.paths, members.attackers)
     members.heading = Envelope(
@@ -145,9 +152,8 @@ def _conduct(
     if source.classes:
         facts["Examples"] = overview.held_out_counts(splits)
     facts |= overview.federation_facts(config, layout)
-    shown = overview.Overview(
-        facts=facts, remarks=[*source.remarks, *overview.setting_remarks(config)]
-    )
+    remarks = [*source.remarks, *suspect_columns(source.parts[0] if source.parts else source.train)]
+    shown = overview.Overview(facts=facts, remarks=[*remarks, *overview.setting_remarks(config)])
     log.info("%s", "\n".join(shown.lines()))
     earlier = read_json(folder.federation_file)["clients"] if done else []
     clients = [{k: v for k, v in client.items() if k in ("name", "examples")} for client in earlier]
@@ -158,14 +164,16 @@ def _conduct(
         runtime.network,
         config.attack is not None,
         _Announcer(),
+        members.mismatches,
         members=members,
     )
     with lock(folder.path):
         with nullcontext() if done else _recording_failure(folder):
             members.join(done)
+            shown.remarks.extend(members.mismatch_remarks())
             write_manifest(folder, source, splits, layout, clients, shown, runtime.network.digest)
         with _recording_failure(folder):
-            note_validation_data(folder, data)
+            note_validation_data(folder, data, runtime.task.spec)
             if config.rounds != folder.config.rounds:
                 folder.write_summary(folder.summary() | {"status": "interrupted"})
                 folder.write_config(folder.config.lasting(config.rounds))

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from clients.data.specs import Task
+from fl_app.config.image_size import with_image_size
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.names import plug_ins
 from fl_app.config.schema import Config
@@ -51,7 +52,8 @@ def read_experiment(bundle: Bundle, participant: Participant) -> Config:
     if not (test := participant.paths.get("test")):
         return config
     data = config.data.model_copy(update={"name": str(bundle.own(test))})
-    return config.model_copy(update={"data": data})
+    config = config.model_copy(update={"data": data})
+    return with_image_size(config) if participant.experiment is None else config
 
 
 def setup_of(runtime: Runtime, is_rehearsal: bool, attackers: frozenset[int]) -> RunSetup:

@@ -4,12 +4,15 @@ import logging
 
 from clients.data.examples import DataSet
 from clients.data.names import listed
+from clients.data.specs import InputSpec
+from clients.tables.spec import TableSpec
+from fl_app.config.image_size import default_image_size
 from fl_app.deploy.local_data import LocalData
 from fl_app.errors import InputError
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder
-from fl_app.runs.identity import code_of, settings_of
-from fl_app.runs.manifest import refuse_other_data
+from fl_app.runs.identity import changed_code, settings_of
+from fl_app.runs.manifest import refuse_other_data, stored_encoding
 
 log = logging.getLogger("hedgerow")
 
@@ -38,6 +41,13 @@ def run_folder(data: LocalData) -> RunFolder:
     return RunFolder.create(bundle.run, config)
 
 
+def continued_encoding(data: LocalData) -> TableSpec | None:
+    """The stored run's own, if this experiment goes on with it."""
+    folder = RunFolder(data.bundle.run)
+    encoding = stored_encoding(folder)
+    return encoding if encoding and not _differences(folder, data) else None
+
+
 def _differences(folder: RunFolder, data: LocalData) -> list[str]:
     stored, config, done = folder.config, data.config, folder.completed_rounds()
     ignored = list(_MAY_DIFFER)
@@ -45,20 +55,27 @@ def _differences(folder: RunFolder, data: LocalData) -> list[str]:
         ignored += ["data.name", "data.partition"]
     if config.rounds >= stored.rounds and not config.training.schedule.rounds:
         ignored.append("training.schedule.rounds")  # an extended run keeps its schedule
+    # A run that began before these two were filled in goes on without them.
+    if stored.data.size is None and config.data.size == default_image_size(config):
+        ignored.append("data.size")
+    if stored.model and stored.model.input_interpolation is None:
+        ignored.append("model.input_interpolation")
     before, now = settings_of(stored), settings_of(config)
     differing = [
         key
         for key in before | now
         if before.get(key) != now.get(key) and not key.startswith(tuple(ignored))
     ]
-    if done and read_json(folder.federation_file).get("code") not in (None, code_of(config)):
+    if done and changed_code(read_json(folder.federation_file).get("code", {}), config):
         differing.append("its plug-ins")
     if config.rounds != stored.rounds and config.rounds <= done:
         differing.append("rounds")
     return differing
 
 
-def refuse_changed_data(folder: RunFolder, data: LocalData, source: DataSet) -> None:
+def refuse_changed_data(
+    folder: RunFolder, data: LocalData, source: DataSet, spec: InputSpec
+) -> None:
     """`source` has the server's test examples or, in a rehearsal, the whole data set."""
 
     def refusal(kind: str) -> InputError:
@@ -76,11 +93,11 @@ def refuse_changed_data(folder: RunFolder, data: LocalData, source: DataSet) -> 
     except InputError as error:
         raise refusal("test") from error
     recorded = read_json(folder.federation_file).get("validation_checksum")
-    if recorded is not None and recorded != data.validation_checksum():
+    if recorded is not None and recorded != data.validation_checksum(spec):
         raise refusal("validation")
 
 
-def note_validation_data(folder: RunFolder, data: LocalData) -> None:
+def note_validation_data(folder: RunFolder, data: LocalData, spec: InputSpec) -> None:
     manifest = read_json(folder.federation_file)
-    manifest["validation_checksum"] = data.validation_checksum()
+    manifest["validation_checksum"] = data.validation_checksum(spec)
     write_json(folder.federation_file, manifest)

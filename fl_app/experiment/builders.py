@@ -62,7 +62,7 @@ def build_strategy(
     return registry.create(section.name, section.options, context, attackers, then)
 
 
-def build_model(section: Component, shape: Shape, classes: int) -> "nn.Module":
+def build_model(section: Component, shape: Shape, classes: int, hashed: int = 0) -> "nn.Module":
     """With no data there is no `shape`, and the factory is told nothing."""
     options = section.options
     factory = MODELS.load(section.name)
@@ -71,6 +71,8 @@ def build_model(section: Component, shape: Shape, classes: int) -> "nn.Module":
         return QuantumModel(**options, qnode=qnode and load_reference(qnode))(shape, classes)
     accepted = inspect.signature(factory).parameters
     offered = (
-        zip(MODEL_ARGUMENTS, (shape, classes, classes, shape[0]), strict=True) if shape else ()
+        zip(MODEL_ARGUMENTS, (shape, classes, classes, shape[0], hashed), strict=True)
+        if shape
+        else ()
     )
     return factory(**{name: value for name, value in offered if name in accepted}, **options)

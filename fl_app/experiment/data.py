@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from clients.data.examples import DataSet, Examples, Indices
+from clients.data.examples import DataSet, Examples, Indices, join
 from clients.data.images import ImageSpec, refuse_if_too_large
+from clients.data.names import listed
 from clients.data.outliers import add_outliers
 from clients.data.specs import ArraySpec, InputSpec, Task
 from clients.data.splits import Splits, hold_out_local_test, split
 from clients.errors import DataError
 from clients.seeds import derive
+from clients.tables.mismatches import Mismatch, mismatches_by_client
 from clients.tables.spec import TableSpec
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
@@ -35,39 +38,68 @@ class Federation:
     layout: Layout
     outlier_remarks: Sequence[str] = ()
 
+    @cached_property
+    def mismatches(self) -> dict[int, list[Mismatch]]:
+        """The clients whose table has other spellings or units than the rest."""
+        return mismatches_by_client(self.source)
+
     @property
     def task(self) -> Task:
         return Task(classes=tuple(self.source.classes), spec=self.spec)
 
 
-def spec_for(source: DataSet, config: Config, validation: Examples) -> InputSpec:
-    """A table's is fitted on `validation`, so that no client's row shapes what all can see."""
+def spec_for(source: DataSet, config: Config) -> InputSpec:
+    """For images and arrays."""
     first, data = [*source.parts, source.train][0], config.data
     shape, size = first.shape, data.size
-    if not first.are_images:
-        for_images = {
-            **{f"data.{key}": getattr(data, key) for key in ("size", "range", "mean", "std")},
-            "training.augment": config.training.augment,
-            **{
-                f"model.{key}": getattr(config.model, key, None)
-                for key in ("input_size", "backbone")
-            },
-        }
-        if key := next(filter(for_images.get, for_images), None):
-            raise InputError(f"{key}: is for images, and the data has none")
-        if first.are_rows:
-            with blaming("data.validation"):
-                return earlier_encoding(config.model) or TableSpec.fit(validation)
-        return ArraySpec(shape=shape)
-    return ImageSpec(shape=(shape[0], size, size) if size else shape, ranges=dict(source.ranges))
+    if first.are_images:
+        shape = (shape[0], size, size) if size else shape
+        return ImageSpec(shape=shape, ranges=dict(source.ranges))
+    _refuse_image_settings(config)
+    return ArraySpec(shape=shape)
 
 
-def split_data(config: Config) -> tuple[DataSet, InputSpec, Splits]:
-    data = config.data
-    source = read_source(data)
+def table_spec(
+    config: Config,
+    source: DataSet,
+    validation: Examples,
+    earlier: TableSpec | None,
+    *,
+    is_whole: bool = True,
+) -> TableSpec:
+    """The `earlier` one that the weights were trained on, or one fitted on `validation`."""
+    _refuse_image_settings(config)
+    if earlier and source.unused_columns:
+        raise InputError(
+            f"model.weights: that model does not read {listed(source.unused_columns)}. Start "
+            "without it to learn from these columns, or add them to data.drop"
+        )
+    at_hand = join(source.parts).inputs
+    with blaming("data.validation"):
+        return earlier or TableSpec.fit(
+            validation.inputs, at_hand, source.reading, is_whole=is_whole
+        )
+
+
+def _refuse_image_settings(config: Config) -> None:
+    settings = {
+        **{f"data.{key}": getattr(config.data, key) for key in ("size", "range", "mean", "std")},
+        "training.augment": config.training.augment,
+        **{f"model.{key}": getattr(config.model, key, None) for key in ("input_size", "backbone")},
+    }
+    if key := next(filter(settings.get, settings), None):
+        raise InputError(f"{key}: is for images, and the data has none")
+
+
+def split_data(
+    config: Config, encoding: TableSpec | None = None
+) -> tuple[DataSet, InputSpec, Splits]:
+    """`encoding` is the one that a stored run on a table began with."""
+    data, encoding = config.data, encoding or earlier_encoding(config.model)
+    source = read_source(data, encoding.reading if encoding else None)
     if data.name is None:
         nothing = dict.fromkeys(("train", "scoring", "tuning", "test"), source.train)
-        return source, spec_for(source, config, source.train), Splits(pool=np.arange(0), **nothing)
+        return source, spec_for(source, config), Splits(pool=np.arange(0), **nothing)
     with blaming("data"):
         if len(source.classes) < 2:
             raise DataError(
@@ -75,12 +107,15 @@ def split_data(config: Config) -> tuple[DataSet, InputSpec, Splits]:
             )
         resized = source
         if source.train.are_images and not data.limit:  # once, for all the seeds of a sweep
-            spec = spec_for(source, config, source.train)
+            spec = spec_for(source, config)
             assert isinstance(spec, ImageSpec)
             refuse_if_too_large(sum(map(len, source.parts)), spec.shape)
             resized = read_resized(data, spec)
         splits = split(resized, config.seed, data.validation, data.scoring, data.limit)
-        spec = spec_for(source, config, splits.scoring)
+        if source.train.are_rows:
+            spec = table_spec(config, source, splits.scoring, encoding)
+        else:
+            spec = spec_for(source, config)
         if isinstance(spec, ImageSpec):
             refuse_if_too_large(
                 len(splits.pool) + splits.validation_count + len(splits.test), spec.shape
@@ -88,15 +123,14 @@ def split_data(config: Config) -> tuple[DataSet, InputSpec, Splits]:
         return source, spec, splits.encoded(spec.encode)
 
 
-def federate(config: Config) -> Federation:
-    source, spec, splits = split_data(config)
+def federate(config: Config, encoding: TableSpec | None = None) -> Federation:
+    source, spec, splits = split_data(config, encoding)
     with blaming("data.partition"):
         rows = _share_out(config, source, splits.pool)
     held = {}
     for client, own in enumerate(rows) if config.data.local_test else ():
-        labels, share = splits.train.labels[own], config.data.local_test
-        kept, tested = hold_out_local_test(labels, share, config.seed, client)
-        rows[client], held[client] = own[kept], own[tested]
+        share = config.data.local_test
+        rows[client], held[client] = hold_out_local_test(source, own, share, config.seed, client)
     parts = [*rows, *held.values()]
     with blaming("data"):
         encoded = spec.encode(splits.train[np.concatenate(parts)]).shared()
@@ -136,8 +170,7 @@ def _share_out(config: Config, source: DataSet, pool: Indices) -> list[Indices]:
     if flower_app(config.client):  # which brings its own data
         return [pool[:0]] * count
     if source.owners is None:
-        rng = derive(config.seed, "partition")
-        parts = partition(config.data.partition, source.train.labels[pool], count, rng)
+        parts = _partitioned(config, source, pool)
     elif len(source.clients) == count:
         parts = [np.flatnonzero(source.owners[pool] == client) for client in range(count)]
     else:
@@ -148,3 +181,16 @@ def _share_out(config: Config, source: DataSet, pool: Indices) -> list[Indices]:
         name = repr(source.clients[empty[0]]) if source.clients else empty[0]
         raise DataError(f"client {name} is left with no examples")
     return [pool[part] for part in parts]
+
+
+def _partitioned(config: Config, source: DataSet, pool: Indices) -> list[Indices]:
+    """Each client's positions in `pool`. A group goes to one client, whole."""
+    section, count = config.data.partition, config.topology.clients
+    labels, rng = source.train.labels[pool], derive(config.seed, "partition")
+    if source.groups is None:
+        return partition(section, labels, count, rng)
+    _, first_rows, groups = np.unique(source.groups[pool], return_index=True, return_inverse=True)
+    if count > len(first_rows):
+        raise DataError(f"{len(first_rows)} groups are too few for topology.clients: {count}")
+    parts = partition(section, labels[first_rows], count, rng)
+    return [np.flatnonzero(np.isin(groups, part)) for part in parts]

@@ -35,6 +35,7 @@ from fl_app.experiment.warm_start import starting_weights
 from fl_app.runs.files import write_atomically
 from fl_app.runs.identity import code_of
 from strategies.arrays import Weights, digest
+from strategies.flower_adapter import numpy_generator_lock
 
 
 class Cut(BaseModel, frozen=True):
@@ -136,7 +137,9 @@ class Network:
         name = section.backbone or section.name
         module = self._built(name, partial(self._for_our_inputs, name), self.task.spec.shape)
         train = "head" if section.backbone else section.train or "all"
-        frozen = set() if flower_app(self.config.client) else freeze(module, train)
+        # A run of release 0.2.0, which recorded no interpolation, trained only one of two heads.
+        one_head = name.startswith(zoo.PREFIXES) and section.input_interpolation is None
+        frozen = set() if flower_app(self.config.client) else freeze(module, train, one_head)
         if self._given:
             load_weights(module, self._given.arrays)
         elif section.weights and not section.backbone:
@@ -146,6 +149,7 @@ class Network:
     def _for_our_inputs(self, name: str) -> nn.Module:
         section, shape, classes = self.section, self.task.spec.shape, len(self.task.classes)
         size, channels = section.input_size, None
+        interpolation: str = section.input_interpolation or "bilinear"
         mean, std = self.config.data.mean, self.config.data.std
         if name.startswith(zoo.PREFIXES):
             pretrained = section.pretrained is True
@@ -158,13 +162,26 @@ class Network:
                 load=pretrained and not self._given,
             )
             channels = published.channels
+            if interpolation == "published":
+                interpolation = published.interpolation
             if pretrained:
                 size = size or published.size
                 mean, std = [*published.mean] if mean is None else mean, std or [*published.std]
         else:
-            module = build_model(section, (shape[0], size, size) if size else shape, classes)
+            hashed = getattr(self.task.spec, "hashed", 0)
+            module = build_model(
+                section, (shape[0], size, size) if size else shape, classes, hashed
+            )
         if size or channels not in (None, shape[0]) or (mean, std) != (None, None):
-            adapt_inputs(module, shape, channels=channels, size=size, mean=mean, std=std)
+            adapt_inputs(
+                module,
+                shape,
+                channels=channels,
+                size=size,
+                mean=mean,
+                std=std,
+                interpolation=interpolation,
+            )
         return module
 
     def _built(self, name: str, build: Callable[[], nn.Module], shape: Shape) -> nn.Module:
@@ -173,7 +190,8 @@ class Network:
         seeding = all_seeded if is_own else seeded
 
         def checked() -> nn.Module:
-            with seeding(self.seed):
+            # A sweep's other runs may be drawing from NumPy's generator, in their own threads.
+            with numpy_generator_lock, seeding(self.seed):
                 module = build()
                 self._check(module, shape)
             return module
@@ -182,9 +200,10 @@ class Network:
         # A ClientApp builds the model for itself, and takes only the arrays that it knows.
         if is_own and not flower_app(self.config.client):
             twin = checked()
-            self.added_buffers |= save_varying_buffers(module, twin, shape)
-            if not (self._given or is_repeatable(module, twin, shape)):
-                raise ValueError(NOT_REPEATABLE)
+            with numpy_generator_lock:
+                self.added_buffers |= save_varying_buffers(module, twin, shape)
+                if not (self._given or is_repeatable(module, twin, shape)):
+                    raise ValueError(NOT_REPEATABLE)
         return module
 
     def _check(self, module: nn.Module, shape: Shape) -> None:
@@ -250,7 +269,14 @@ class Network:
         model = section.backbone or section.model_dump(exclude={"weights", "train"})
         own_code = None if section.backbone else code_of(self.config).get("model")
         versions = [version(package) for package in ("timm", "torchvision")]
-        facts = [model, section.input_size, data.mean, data.std, self.task.spec.shape]
+        facts = [
+            model,
+            section.input_size,
+            section.input_interpolation,
+            data.mean,
+            data.std,
+            self.task.spec.shape,
+        ]
         facts.append(device_name(self.device))  # each rounds in its own way
         key = json.dumps([*facts, own_code, versions, weights], sort_keys=True)
         return (

@@ -1,6 +1,7 @@
 """What a run is about to do, in a few lines for the terminal, its folder and its report."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from clients.data.images import contrast_remarks
 from clients.data.names import listed
 from clients.data.specs import InputSpec
 from clients.data.splits import TEST_SHARE, Splits
+from clients.tables.mismatches import mismatch_remark
 from clients.tables.suspects import suspect_columns
 from fl_app.config.schema import Config, Data, Model, Training
 from fl_app.experiment.data import Federation
@@ -132,7 +134,7 @@ def _model_facts(model: Model) -> str:
 
 def setting_remarks(config: Config) -> Iterator[str]:
     if not config.edge and all(stage.name in _UNDEFENDED for stage in config.server.stages):
-        yield "This flat federation is undefended. A defence would go under `server:`."
+        yield f"This flat federation is undefended: {config.server.label} filters no client."
     if config.attack and config.attack.start > config.rounds:
         yield f"The attack never begins: attack.start is past the last round, {config.rounds}."
     if config.outliers and not (config.outliers.data or config.outliers.screen):
@@ -151,7 +153,8 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
     if not path.is_absolute() and path.is_dir() and Path.cwd() != Path(data.dir):
         yield f"{data.name} is the built-in set. For the folder of that name, write ./{data.name}."
     if source.test is None:
-        yield f"The data has no test split, so {TEST_SHARE:.0%} of it is held out as one."
+        share = f"{TEST_SHARE:.0%}" if source.times is None else f"the latest {TEST_SHARE:.0%}"
+        yield f"The data has no test split, so {share} of it is held out as one."
     drawn = ["validation"] * bool(data.validation and not source.validation) + ["test"] * (
         not source.test
     )
@@ -176,8 +179,11 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
     if data.size and data.size > max(source.train.shape[1:]):
         yield f"The images are enlarged from {source.train.shape[2]}x{source.train.shape[1]}."
     trained = splits.train[np.concatenate(federation.rows)]
-    if trained.are_rows:
-        yield from suspect_columns(trained)
+    yield from suspect_columns(trained)
+    for client, found in islice(federation.mismatches.items(), _MOST_NAMES):
+        yield mismatch_remark(source.clients[client], found)
+    if (more := len(federation.mismatches) - _MOST_NAMES) > 0:
+        yield f"The data of {more:,} more clients is unlike the federation's."
     if trained and trained.are_images:
         yield from contrast_remarks(trained)
     parts = {"training": trained, "validation": splits.scoring, "test": splits.test}

@@ -14,9 +14,11 @@ from clients.data.images import ImageSpec
 from clients.data.layouts import Layout
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.data.sources import nsl_kdd
 from clients.errors import DataError
 from clients.tables.files import is_table
-from clients.tables.reader import read_tables, table_files
+from clients.tables.folders import table_files
+from clients.tables.reading import Reading
 from fl_app.config.names import DATA_SETS, is_data_code
 from fl_app.config.schema import Config, Data
 from fl_app.errors import blaming
@@ -27,19 +29,20 @@ _reading = threading.RLock()
 _recent: dict[str, DataSet] = {}
 
 
-def read_options(data: Data) -> ReadOptions:
+def read_options(data: Data, reading: Reading | None = None) -> ReadOptions:
     return ReadOptions(
+        reading=reading,
         folder=Path(data.dir),
         ranges=data.range and dict.fromkeys(("float", "integer"), data.range),
         **data.model_dump(include={field.name for field in fields(ReadOptions)}),
     )
 
 
-def read_source(data: Data) -> DataSet:
+def read_source(data: Data, reading: Reading | None = None) -> DataSet:
     if data.name is None:
         return DataSet(train=NO_EXAMPLES, classes=[])
     with blaming("data"):
-        return read_data(data.name, read_options(data), data.model_extra)
+        return read_data(data.name, read_options(data, reading), data.model_extra)
 
 
 def read_outliers(config: Config) -> DataSet | None:
@@ -107,14 +110,23 @@ def _is_image_folder(data: Data) -> bool:
 
 def _read(name: str, options: ReadOptions, own: Mapping[str, Any]) -> DataSet:
     if (hub_name := name.removeprefix(flower_datasets.PREFIX)) != name:
+        if options.group or options.time:
+            raise DataError(f"data.group and data.time are for tables, and {name} holds images")
         return flower_datasets.read_flower_dataset(hub_name, options)
     if Path(name).is_absolute() and Path(name).exists() and (files := table_files(Path(name))):
+        from clients.tables.reader import read_tables  # which imports pandas
+
         return read_tables(files, options)
     if Path(name).is_absolute() and not (Path(name).exists() or is_data_code(name)):
         raise DataError(f"{name} does not exist")
-    unfit = ["label", "client", "drop", "image", *["subset"] * (name not in medical.catalogue())]
-    if given := [key for key in unfit if getattr(options, key)]:
-        raise DataError(f"data.{given[0]} is set, but {name} is no table or set with such a choice")
+    for_tables = ["label", "client", "drop", "categorical", "group", "time", "image"]
+    if name not in medical.catalogue():
+        for_tables.append("subset")
+    if given := [key for key in for_tables if getattr(options, key)]:
+        cure = " A table's name ends in .csv, .xlsx or .parquet" if Path(name).is_file() else ""
+        raise DataError(f"data.{given[0]} is for tables, and {name} is none.{cure}")
+    if name == "nsl-kdd":
+        return nsl_kdd(options.folder, options.reading)
     if is_data_code(name):
         return _from_code(name, options.folder, own)
     if name in medical.catalogue():

@@ -8,10 +8,11 @@ from safetensors import SafetensorError, safe_open
 
 from clients.data.names import listed
 from clients.data.specs import Task
-from clients.models.zoo import head_of
+from clients.models.zoo import heads_of
 from clients.tables.spec import TableSpec
 from fl_app.config.schema import Model
 from fl_app.errors import InputError
+from fl_app.runs.migration import table_encoding
 from strategies.arrays import Weights, digest
 
 if TYPE_CHECKING:
@@ -36,8 +37,7 @@ def notes_in(weights: str) -> dict[str, Any]:
 
 def earlier_encoding(section: Model | None) -> TableSpec | None:
     """A table's inputs must mean what they meant to the weights."""
-    inputs = notes_in(section.weights).get("inputs", {}) if section and section.weights else {}
-    return TableSpec.model_validate(inputs) if inputs.get("kind") == "table" else None
+    return table_encoding(notes_in(section.weights)) if section and section.weights else None
 
 
 def starting_weights(section: Model, task: Task, module: "nn.Module", base: str = "") -> Weights:
@@ -58,7 +58,8 @@ def starting_weights(section: Model, task: Task, module: "nn.Module", base: str 
         raise InputError(f"model.weights: {section.weights} {lacks}. Is it the same model?")
     odd = [name for name in stored if name not in own or stored[name].shape != own[name].shape]
     if odd or notes.get("classes", list(task.classes)) != list(task.classes):
-        head = [name for name in stored if name.rpartition(".")[0] == head_of(module)]
+        prefixes = tuple(f"{name}." if name else "" for name in heads_of(module))
+        head = [name for name in stored if name.startswith(prefixes)]
         if others := [name for name in odd if name not in head]:
             raise InputError(f"model.weights: {listed(others, 3)} in it do not fit this model")
         return {name: values for name, values in stored.items() if name not in head}

@@ -8,8 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from clients.tables.files import stored_frame
-from fl_app.config.loading import Source
+from clients.data.names import folded
+from clients.tables.frames import stored_frame
+from fl_app.config.loading import Source, read_document, sweep_points
+from fl_app.config.options import validate
+from fl_app.config.overrides import apply, spell_out
+from fl_app.config.schema import Data
 from fl_app.errors import InputError, blaming
 from fl_app.interface.terminal import terminal
 from fl_app.launch.job import run_job
@@ -94,15 +98,46 @@ def sweep(
 def _launch(
     command: str, ray_address: str | None, quiet: bool, **arguments: Any
 ) -> list[RunFolder]:
-    with blaming():
-        plain = json.loads(json.dumps(arguments, default=_plain))
-    return list(map(RunFolder, run_job(command, plain, ray_address, terminal(quiet=quiet))))
+    frames: dict[str, pd.DataFrame] = {}
+
+    def plain(value: Any) -> Any:
+        if not isinstance(value, pd.DataFrame):
+            return _plain(value)
+        frames[name := f"/{id(value)}/dataframe.parquet"] = value
+        return name
+
+    # A DataFrame has a made-up name until the settings have said which columns may be written.
+    text = json.dumps(arguments, default=plain)
+    for name, frame in frames.items():
+        with blaming():
+            file = stored_frame(frame, *_dropped_and_group(command, json.loads(text)))
+        text = text.replace(json.dumps(name), json.dumps(str(file)))
+    paths = run_job(command, json.loads(text), ray_address, terminal(quiet=quiet))
+    return list(map(RunFolder, paths))
+
+
+def _dropped_and_group(command: str, arguments: dict[str, Any]) -> tuple[list[str], str | None]:
+    """The columns that no run of this command reads as inputs, and the column of groups."""
+    document, overrides = read_document(arguments["source"]), arguments["overrides"]
+    if command == "sweep":
+        runs = [settings for _, settings in sweep_points(document, overrides)]
+    else:
+        runs = [apply(document.settings, spell_out("", overrides, Path.cwd()))]
+    sections = [validate(Data, settings.get("data") or {}) for settings in runs]
+    needed = {
+        folded(name) for data in sections for name in (data.label, data.client, data.time) if name
+    }
+    dropped = [
+        name
+        for name in sections[0].drop
+        if folded(name) not in needed
+        and all(folded(name) in map(folded, data.drop) for data in sections)
+    ]
+    return dropped, sections[0].group
 
 
 def _plain(value: Any) -> Any:
     """What a config may hold in Python, and a file could not."""
-    if isinstance(value, pd.DataFrame):
-        value = stored_frame(value)
     if isinstance(value, os.PathLike):
         return str(Path(value).expanduser().absolute())
     if isinstance(value, Mapping | range | set):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from clients.tables.spec import TableSpec
 from fl_app.config.checks import check
 from fl_app.config.loading import Source, load_config, load_sweep, read_document
 from fl_app.config.schema import Config
@@ -99,7 +100,7 @@ class Commands:
                 self._report([folder], folder.path, is_shown=True)
             return [folder]
         make_writable_folder(folder.path)
-        check(config.model_dump())
+        check(config.model_dump(), is_stored=True)
         [plan] = self._plan([config])
         refuse_other_data(folder, read_source(config.data), read_outliers(config))
         if config != folder.config:
@@ -107,11 +108,11 @@ class Commands:
             folder.write_config(config)
         return self._complete_one(folder, plan)
 
-    def _plan(self, configs: Sequence[Config]) -> list["Plan"]:
+    def _plan(self, configs: Sequence[Config], encoding: TableSpec | None = None) -> list["Plan"]:
         cluster = self.engine.start()
         from fl_app.simulation.preflight import preflight
 
-        return [preflight(config, cluster) for config in configs]
+        return [preflight(config, cluster, encoding) for config in configs]
 
     def _complete_one(self, folder: RunFolder, plan: "Plan") -> list[RunFolder]:
         errors = self._complete(

@@ -17,13 +17,14 @@ from numpy.typing import NDArray
 from clients.data.examples import Examples
 from clients.data.image_files import as_shown, opened
 from clients.data.images import ImageSpec
-from clients.data.names import folded, listed, printable
+from clients.data.names import listed, printable
 from clients.data.npz import as_table
 from clients.data.options import ReadOptions
 from clients.data.specs import Task
 from clients.errors import DataError
-from clients.tables.cells import as_rows, filled_rows
-from clients.tables.files import is_table, named, read_frame
+from clients.tables.files import Table, is_table, read_table, table_of
+from clients.tables.mismatches import odd_cells
+from clients.tables.rows import Columns
 from clients.tables.spec import TableSpec
 from clients.training.plain import seeded
 from fl_app.errors import InputError, blaming
@@ -51,7 +52,9 @@ def predict(
     missing, or unlike those of the run. `best` and `client` are as in `load_model`.
     """
     model = load_model(folder, best=best, client=client)
-    options = replace(read_options(RunFolder(Path(folder)).config.data), encoding=encoding)
+    reading = model.task.spec.reading if isinstance(model.task.spec, TableSpec) else None
+    options = read_options(RunFolder(Path(folder)).config.data, reading)
+    options = replace(options, encoding=encoding or options.encoding)
     with blaming():
         origins, inputs = _read(files, model, options)
     task, batches = (
@@ -65,7 +68,7 @@ def predict(
         "probability": chances.max(axis=1),
     }
     each = {f"p({name})": chances[:, n] for n, name in enumerate(task.classes)}
-    return origins.assign(**likeliest).join(pd.DataFrame(each, origins.index))
+    return pd.DataFrame(origins.to_dict("list") | likeliest | each, origins.index)
 
 
 def _read(
@@ -76,8 +79,10 @@ def _read(
     if isinstance(given, pd.DataFrame | np.ndarray):
         if isinstance(spec, ImageSpec):
             raise InputError("the run classifies image files, and not rows")
-        index = given.index if isinstance(given, pd.DataFrame) else range(len(given))
-        return pd.DataFrame(index=range(len(given))).set_axis(index), _encoded(given, task, options)
+        if isinstance(given, np.ndarray):
+            return pd.DataFrame(index=range(len(given))), _encoded(given, task, options)
+        rows = table_of(given, "the DataFrame") if isinstance(spec, TableSpec) else given.to_numpy()
+        return pd.DataFrame(index=given.index), _encoded(rows, task, options)
     paths = [Path(file) for file in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not paths:
         raise InputError("there is nothing to classify")
@@ -92,9 +97,9 @@ def _read(
         return pd.DataFrame({"file": list(map(printable, paths))}), images
     origins, parts = [], []
     for path in paths:
-        rows = _rows_in(path, task, options)
-        parts.append(_encoded(rows, task, options))
-        origins.append(pd.DataFrame({"file": printable(path), "row": 1 + np.arange(len(rows))}))
+        parts.append(_encoded(_rows_in(path, task, options), task, options))
+        numbers = 1 + np.arange(len(parts[-1]))
+        origins.append(pd.DataFrame({"file": printable(path), "row": numbers}))
     return pd.concat(origins, ignore_index=True), np.concatenate(parts)
 
 
@@ -105,10 +110,12 @@ def _prepared(file: Path, model: PublishedModel, spec: ImageSpec) -> NDArray[Any
     return model.preprocessing(torch.from_numpy(pixels)[None]).numpy()
 
 
-def _rows_in(file: Path, task: Task, options: ReadOptions) -> pd.DataFrame | NDArray[Any]:
-    if is_table(file) and isinstance(task.spec, TableSpec):
-        wanted = [column.name for column in task.spec.columns]
-        return filled_rows(read_frame(file, replace(options, subset=None), wanted)[0])
+def _rows_in(file: Path, task: Task, options: ReadOptions) -> Table | NDArray[Any]:
+    if is_table(file) and options.reading:
+        table = read_table(file, options, options.reading.kinds)
+        for remark in table.remarks:
+            warnings.warn(remark, stacklevel=4)
+        return table
     try:
         with file.open("rb") as stream:
             return np.lib.format.read_array(stream)
@@ -118,17 +125,16 @@ def _rows_in(file: Path, task: Task, options: ReadOptions) -> pd.DataFrame | NDA
         ) from error
 
 
-def _encoded(rows: pd.DataFrame | NDArray[Any], task: Task, options: ReadOptions) -> NDArray[Any]:
-    if not len(rows):
+def _encoded(given: Table | NDArray[Any], task: Task, options: ReadOptions) -> NDArray[Any]:
+    if not (count := len(given.frame if isinstance(given, Table) else given)):
         raise DataError("there is nothing to classify")
-    if isinstance(spec := task.spec, TableSpec) and isinstance(rows, pd.DataFrame):
-        frame, wanted = named(rows, "the table"), {folded(column.name) for column in spec.columns}
-        used = [name for name in frame if folded(name) in wanted]
-        # If it lacks some, the error should list all that it has.
-        inputs = as_rows(frame[used] if len(used) == len(wanted) else frame[:0], options.decimal)
+    spec, labels = task.spec, np.zeros(count, np.int64)
+    if not isinstance(spec, TableSpec):
+        return spec.encode(Examples(np.array(given, np.float32), labels)).inputs
+    if isinstance(given, Table):
+        rows, _ = Columns([given]).rows(spec.reading, options.decimal)
     else:
-        inputs = as_table(rows) if isinstance(spec, TableSpec) else np.array(rows, np.float32)
-    encoded = spec.encode(Examples(inputs, np.zeros(len(inputs), np.int64))).inputs
-    if isinstance(spec, TableSpec) and (remarks := list(spec.remarks(inputs, encoded))):
+        rows = as_table(given)
+    if remarks := list(odd_cells(spec, rows)):
         warnings.warn("\n".join(remarks), stacklevel=4)
-    return encoded
+    return spec.encode(Examples(rows, labels)).inputs

@@ -8,7 +8,13 @@ from torch import Tensor, nn
 
 from clients.data.images import ImageSpec
 from clients.data.specs import InputSpec
-from clients.tables.spec import Numbers, TableSpec
+from clients.tables.spec import (
+    HASH_CODES,
+    Categories,
+    Numbers,
+    TableSpec,
+    hashed_inputs,
+)
 from clients.training.jobs import normalise
 
 
@@ -83,7 +89,7 @@ def _windows(images: Tensor, axis: int, count: int) -> Tensor:
 
 
 class TablePreprocessing(Preprocessing):
-    """Takes [row, column]: numbers as they are, and each category's position in its list."""
+    """Takes [row, column]: numbers as they are, and each category's code."""
 
     sources: Tensor
     kinds: Tensor
@@ -92,10 +98,11 @@ class TablePreprocessing(Preprocessing):
     widths: Tensor
     rises: Tensor
     lowest: Tensor
+    first_hashes: Tensor
 
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec)
-        self.columns = spec.columns
+        self.spec, self.columns, self.hashed = spec, spec.columns, spec.hashed
         most = max((len(c.values) - 1 for c in spec.columns if isinstance(c, Numbers)), default=1)
         knots, widths, rises = np.zeros((3, len(spec.columns), most))
         lowest, inputs = np.zeros(len(spec.columns)), []
@@ -108,7 +115,7 @@ class TablePreprocessing(Preprocessing):
                 inputs += [(n, _RANK, 0), (n, _MISSING, 0)][: column.width]
             else:
                 inputs += [(n, _CATEGORY, code) for code in range(column.width)]
-        sources, kinds, codes = torch.tensor(inputs).T.clone()
+        sources, kinds, codes = torch.tensor(inputs, dtype=torch.int64).reshape(-1, 3).T.clone()
         self.register_buffer("sources", sources.clone())
         self.register_buffer("kinds", kinds.clone())
         floats = {
@@ -117,6 +124,7 @@ class TablePreprocessing(Preprocessing):
             "widths": widths,
             "rises": rises,
             "lowest": lowest,
+            "first_hashes": [c.width if c.kind == "categories" else np.inf for c in spec.columns],
         }
         for name, values in floats.items():
             self.register_buffer(name, torch.as_tensor(values).float())
@@ -133,16 +141,27 @@ class TablePreprocessing(Preprocessing):
             is_missing.float()[:, self.sources],
             (rows[:, self.sources] == self.codes).float(),
         )
-        return torch.where(self.kinds == _RANK, ranks[:, self.sources], flags)
+        inputs = torch.where(self.kinds == _RANK, ranks[:, self.sources], flags)
+        return torch.cat([inputs, self._hashed_inputs(rows)], 1) if self.hashed else inputs
+
+    def _hashed_inputs(self, rows: Tensor) -> Tensor:
+        is_hash = (rows >= self.first_hashes) & self.first_hashes.isfinite()
+        codes = torch.where(is_hash, rows, 0).long()
+        positions = torch.arange(len(self.columns), device=rows.device)
+        inputs = rows.new_zeros(rows.shape[0], self.hashed)
+        for places in hashed_inputs(codes, positions, self.hashed):
+            inputs = inputs.scatter_add(1, places, self.spec.hash_weight * is_hash.float())
+        return inputs
 
     def example(self, count: int) -> Tensor:
         return self.knots[:, 0] + self.widths[:, 0] * torch.randint(3, (count, len(self.columns)))
 
     def describe(self) -> dict[str, Any]:
-        columns = [
-            {"name": c.name} | ({} if isinstance(c, Numbers) else {"categories": c.values})
-            for c in self.columns
-        ]
+        columns: list[dict[str, Any]] = []
+        for column in self.columns:
+            columns.append({"name": column.name, "kind": self.spec.reading.kinds[column.name]})
+            if isinstance(column, Categories):
+                columns[-1] |= {"categories": column.values, "hashes": HASH_CODES}
         return {"kind": "table", "dtype": "float32", "shape": [len(columns)], "columns": columns}
 
 

@@ -32,6 +32,10 @@ class Run:
         self.folder, self.path = folder, folder.path
         self.config, self.summary = folder.config, current_summary(folder)
 
+    def __fspath__(self) -> str:
+        """So that a run may stand wherever its folder may."""
+        return str(self.path)
+
     @cached_property
     def rounds(self) -> pd.DataFrame:
         """One row a round, as in rounds.jsonl."""

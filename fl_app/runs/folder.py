@@ -35,7 +35,7 @@ from fl_app.runs.files import (
 from fl_app.runs.migration import current_settings
 from strategies.arrays import Weights
 
-FORMAT = 2
+FORMAT = 3
 BIAS = "/bias"
 """A personal model's calibration among its arrays, on its way to a folder."""
 SWEEP_FILE = "sweep.json"

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clients.data.examples import DataSet
-from clients.data.names import listed
+from clients.data.names import folded, listed
 from clients.data.splits import Splits
+from clients.tables.spec import TableSpec
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.data import Federation
@@ -17,9 +18,9 @@ from fl_app.experiment.topology import Layout
 from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.code import keep_model_code
 from fl_app.runs.files import csv_text, read_json, write_atomically, write_json
-from fl_app.runs.folder import RunFolder
-from fl_app.runs.identity import code_of, settings_of
-from fl_app.runs.migration import first_checksum
+from fl_app.runs.folder import RunFolder, read_tensors
+from fl_app.runs.identity import changed_code, code_of, settings_of
+from fl_app.runs.migration import first_checksum, table_encoding
 from strategies.updates import MAX_EXAMPLES
 
 _COUNTS = ("examples", "local_test")
@@ -52,6 +53,7 @@ def write_manifest(
         if len(labels)
         else None,
         "checksums": [each.checksum for each in (source, outliers) if each],
+        "columns": list(source.train.stored.dtype.names or ()),
         "base": base,
         "settings": settings_of(folder.config),
         "code": code_of(folder.config),
@@ -103,10 +105,9 @@ def refuse_other_experiment(folder: RunFolder) -> None:
             f"{folder.config_file} has changed since the run began: {listed(edits, 3)}. "
             "Undo that, or start a new run"
         )
-    before = _begun_with(folder).get("code", {})
     with blaming():
-        now = code_of(folder.config) if before else {}
-    if edited := [key for key in before if before[key] != now.get(key)]:
+        edited = changed_code(_begun_with(folder).get("code", {}), folder.config)
+    if edited:
         raise InputError(
             f"the code that {edited[0]} names has changed since {folder.path} began. "
             "Undo that, or start a new run"
@@ -120,8 +121,19 @@ def refuse_other_data(folder: RunFolder, source: DataSet, outliers: DataSet | No
         is_same = before["checksums"] == [each.checksum for each in (source, outliers) if each]
     else:
         is_same = before["data_checksum"] == first_checksum(source, tuple(before["shape"]))
+    # The checksum holds the cells in the file's order, and not which column each belongs to.
+    columns = list(source.train.stored.dtype.names or ())
+    is_same &= list(map(folded, before.get("columns", columns))) == list(map(folded, columns))
     if not is_same or before["classes"] != list(source.classes):
         raise InputError(f"the data has changed since {folder.path} began. Start a new run")
+
+
+def stored_encoding(folder: RunFolder) -> TableSpec | None:
+    """That of a run which release 0.2.0 began. A later one is fitted again, to the same result."""
+    if not (folder.completed_rounds() and folder.model_file.exists()):
+        return None
+    encoding = table_encoding(read_tensors(folder.model_file, arrays=False)[1])
+    return encoding if encoding and encoding.reading.is_format_2 else None
 
 
 def _begun_with(folder: RunFolder) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Opens what format 1 stored, with the settings that it ran under."""
+"""Opens what earlier releases stored, with the settings and the encoding that it ran under."""
 
 import zlib
 from typing import Any
@@ -10,6 +10,7 @@ from clients.data import medical
 from clients.data.examples import DataSet
 from clients.data.images import ImageSpec, fit
 from clients.data.specs import InputSpec
+from clients.tables.spec import TableSpec
 from fl_app.config.schema import Model
 
 _SIXTEEN_BITS = (0.0, 65536.0)
@@ -37,9 +38,20 @@ def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict
 
 def input_spec(notes: dict[str, Any]) -> InputSpec:
     """From the notes in a model's file."""
+    if table := table_encoding(notes):
+        return table
     if "inputs" in notes:
         return TypeAdapter(InputSpec).validate_python(notes["inputs"])
     return ImageSpec(shape=notes["shape"], ranges={"integer": _SIXTEEN_BITS, "float": (0, 256)})
+
+
+def table_encoding(notes: dict[str, Any]) -> TableSpec | None:
+    """From the notes in a model's file, if it reads a table. Format 2 did not say how."""
+    inputs = notes.get("inputs", {})
+    if inputs.get("kind") != "table":
+        return None
+    kinds = {column["name"]: column["kind"] for column in inputs["columns"]}
+    return TableSpec.model_validate({"reading": {"kinds": kinds, "is_format_2": True}} | inputs)
 
 
 def first_checksum(source: DataSet, shape: tuple[int, ...]) -> int:

@@ -1,9 +1,11 @@
 """Turns each finished round into the run's records, its published model and its checkpoint."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from clients.tables.mismatches import Mismatch
 from edge.round import NO_REPLY, RoundResult
 from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
 from fl_app.experiment.link_time import simulated_seconds
@@ -61,6 +63,8 @@ class Recorder:
     network: Network
     knows_attackers: bool = True
     observer: Observer | None = None
+    mismatches: Mapping[int, Sequence[Mismatch]] = field(default_factory=dict)
+    """By client, how its table is unlike the others."""
 
     def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
@@ -77,6 +81,7 @@ class Recorder:
             Decision("server", node if edges else None, None if edges else node, verdict)
             for node, verdict in result.verdicts.items()
         ]
+        decisions = list(map(self._explained, decisions))
         clients = [row.verdict for row in decisions if row.client is not None]
         below = list(reports.values())
         facts: dict[str, Any] = {
@@ -101,6 +106,17 @@ class Recorder:
             why = reasons.most_common(1)[0][0] if reasons else "the strategy returned no model"
             facts["note"] = f"No usable reply, so the model stays as it was ({why})"
         return facts, decisions
+
+    def _explained(self, row: Decision) -> Decision:
+        """To a filter, other spellings or units look like wrong labels. Say what is known."""
+        if row.verdict.kept is not False or row.verdict.score is None:
+            return row
+        senders = self.layout.edges[row.edge or 0] if row.client is None else [row.client]
+        found = [each for client in senders for each in self.mismatches.get(client, ())]
+        if not (causes := dict.fromkeys(str(each) for each in found if each.code != "empty")):
+            return row
+        reason = f"unlike data: {'; '.join(causes)}"
+        return replace(row, verdict=replace(row.verdict, reason=reason))
 
     def record(
         self,

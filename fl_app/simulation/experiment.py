@@ -17,7 +17,13 @@ from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import read_outliers
 from fl_app.launch.resources import simulation_threads
 from fl_app.runs.folder import RunFolder
-from fl_app.runs.manifest import Flags, client_facts, write_manifest, write_set_aside
+from fl_app.runs.manifest import (
+    Flags,
+    client_facts,
+    stored_encoding,
+    write_manifest,
+    write_set_aside,
+)
 from fl_app.runs.recorder import Observer, Recorder
 from fl_app.simulation.adversary import poisoned_share
 from fl_app.simulation.nodes import Dispatch, SimulatedNodes
@@ -35,7 +41,7 @@ class Workers(Protocol):
 
 
 def simulate(folder: RunFolder, workers: Workers, observer: Observer | None = None) -> None:
-    federation = federate(folder.config)
+    federation = federate(folder.config, stored_encoding(folder))
     source, splits, layout = federation.source, federation.splits, federation.layout
     runtime = _servers_runtime(folder.config, federation)
     threads = simulation_threads(folder.config, runtime.stack_size)
@@ -67,7 +73,14 @@ def simulate(folder: RunFolder, workers: Workers, observer: Observer | None = No
         setup.add(name, part, workers.is_cluster)
     clients = simulated_clients(runtime, setup, parts)
     nodes = SimulatedNodes(workers.set_up(setup), layout, clients, workers.count)
-    recorder = Recorder(folder, Evaluator(runtime, splits), layout, network, observer=observer)
+    recorder = Recorder(
+        folder,
+        Evaluator(runtime, splits),
+        layout,
+        network,
+        observer=observer,
+        mismatches=federation.mismatches,
+    )
     run_rounds(Tier(runtime, layout), recorder, nodes)
 
 

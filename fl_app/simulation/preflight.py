@@ -10,7 +10,8 @@ from clients.attacks.label_flip import output_order
 from clients.data.examples import Examples
 from clients.errors import DataError
 from clients.memory import memory_limit
-from clients.training.devices import choose_device, device_name, mps_obstacle
+from clients.tables.spec import TableSpec
+from clients.training.devices import choose_device, cuda_obstacle, device_name, mps_obstacle
 from edge.round import sample_size
 from fl_app.config.schema import Config, Strategy
 from fl_app.errors import InputError
@@ -40,8 +41,10 @@ class Plan:
     uses_features: bool
 
 
-def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
-    federation = federate(config)
+def preflight(
+    config: Config, cluster: Cluster | None = None, encoding: TableSpec | None = None
+) -> Plan:
+    federation = federate(config, encoding)
     classes, layout = len(federation.source.classes), federation.layout
     _refuse_too_few_replies(config, layout)
     gpus = _gpus(config, cluster)
@@ -66,7 +69,11 @@ def preflight(config: Config, cluster: Cluster | None = None) -> Plan:
         device = f"cuda ({gpus} in the cluster)"
     else:
         device = "cpu" if cluster else device_name(choose_device(config.device))
-    return Plan(needs, overview_of(config, federation).on(device), bool(runtime.network.base.cut))
+    overview = overview_of(config, federation).on(device)
+    if config.device == "auto" and not cluster and (obstacle := cuda_obstacle()):
+        remarks = [*overview.remarks, f"Training on the CPU, since {obstacle}."]
+        overview = overview.model_copy(update={"remarks": remarks})
+    return Plan(needs, overview, bool(runtime.network.base.cut))
 
 
 def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
@@ -83,6 +90,10 @@ def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
 
 
 def _gpus(config: Config, cluster: Cluster | None) -> int:
+    if config.device in ("auto", "cuda") and not cluster and (obstacle := cuda_obstacle()):
+        if config.device == "cuda":
+            raise InputError(f"device: {obstacle}")
+        return 0
     found = cluster.gpus if cluster else torch.cuda.is_available() and torch.cuda.device_count()
     if (config.device == "cuda" and not found) or (
         config.device == "mps" and not torch.mps.is_available()

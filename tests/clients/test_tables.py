@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,11 @@ from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
 from clients.data.screen import Screen
 from clients.errors import DataError
-from clients.tables.cells import as_rows
-from clients.tables.reader import read_tables, table_files
+from clients.tables.files import table_of
+from clients.tables.folders import table_files
+from clients.tables.reader import read_tables
+from clients.tables.reading import Reading
+from clients.tables.rows import Columns
 from clients.tables.spec import TableSpec
 from clients.tables.suspects import suspect_columns
 from tests.support import patients
@@ -35,13 +40,52 @@ def saved(folder, content, name="table.csv"):
 
 
 def as_the_model_sees_it(data):
-    encoded = TableSpec.fit(data.train).encode(data.train)
+    encoded = TableSpec.fit(data.train.inputs, data.train.inputs).encode(data.train)
     return encoded.inputs.tolist(), encoded.labels.tolist(), data.owners.tolist()
 
 
 def spec_and_rows(**columns):
-    rows = as_rows(pd.DataFrame(columns), None)
-    return TableSpec.fit(examples := Examples(rows, np.zeros(len(rows), int))), examples
+    frame = pd.DataFrame(columns)
+    kinds = {name: "numbers" if frame[name].dtype.kind in "if" else "categories" for name in frame}
+    rows, _ = Columns([table_of(frame, "test")]).rows(Reading(kinds=kinds), None)
+    return TableSpec.fit(rows, rows), Examples(rows, np.zeros(len(rows), int))
+
+
+def with_line(number, change, text=CLEAN):
+    lines = text.splitlines()
+    lines[number - 1] = change(lines[number - 1])
+    return "\n".join(lines) + "\n"
+
+
+def with_column(values, **options):
+    return FRAME.assign(x=np.resize(np.array(values, object), len(FRAME))).to_csv(
+        index=False, **options
+    )
+
+
+def with_labels(values):
+    return FRAME.assign(outcome=np.resize(values, len(FRAME))).to_csv(index=False)
+
+
+def workbook(change, frame=FRAME):
+    def write(file):
+        with pd.ExcelWriter(file) as writer:
+            frame.to_excel(writer, sheet_name="Data", index=False)
+            change(writer.book)
+
+    return write
+
+
+def hide_an_old_sheet_in_front(book):
+    old = book.create_sheet("Old", 0)
+    old.append(list(FRAME))
+    old.sheet_state, book.active = "hidden", 1
+
+
+NOTED = FRAME.assign(note="ok").to_csv(index=False)
+NOTED_WITH_TABS = NOTED.replace(",", "\t")
+ZERO_ONE = FRAME.assign(outcome=(FRAME.outcome == "well") * 1).to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +105,21 @@ def spec_and_rows(**columns):
         ("a.csv", FRAME.iloc[:, ::-1].to_csv(index=False, quoting=1), {}),
         ("a.csv", FRAME.assign(cost=FRAME.cost.map("${:,.2f}".format)).to_csv(index=False), {}),
         ("a.csv", FRAME.to_csv(), {"drop": ["Column 1"]}),
+        ("a.csv", FRAME.to_csv(), {}),
+        ("a.csv", FRAME.to_csv(index_label=False), {}),  # as R writes row names
+        ("a.csv", HEADER + "\n" + BODY.replace("\n", ",\n"), {}),
+        ("a.csv", '"Clinic export\nMarch",,,,,\n' + CLEAN, {}),
+        ("a.csv", "Predict:,outcome,,,,\n" + CLEAN, {}),
+        ("a.csv", CLEAN.replace("cost", '"cost\n(EUR)"'), {}),
+        ("a.csv", CLEAN + "Source: the registry\n", {}),
+        ("a.csv", with_line(30, lambda line: f"{line}\n{HEADER}"), {}),
+        ("a.csv", ZERO_ONE + "Total,1,2,,3,33\n", {}),
+        ("a.csv", ZERO_ONE + f"all,,{FRAME.cost.sum()},,,{sum(FRAME.outcome == 'well')}\n", {}),
+        ("a.csv", FRAME.assign(cost=FRAME.cost.map("₹{}".format)).to_csv(index=False), {}),
+        ("a.data", CLEAN, {}),
+        ("a.txt", CLEAN, {}),
+        ("a.xlsx", workbook(hide_an_old_sheet_in_front), {}),
+        ("a.parquet", FRAME.assign(tags=[["a"], ["b", "c"]] * 30).to_parquet, {"drop": ["tags"]}),
         ("a.xlsx", lambda file: FRAME.to_excel(file, index=False, startrow=2, startcol=1), {}),
         ("a.parquet", FRAME.astype({"town": "category"}).set_index("site").to_parquet, {}),
     ],
@@ -81,11 +140,35 @@ def test_a_table_as_people_save_it_equals_the_clean_one(tmp_path, name, content,
         (CLEAN.encode("cp1252"), {}, "not UTF-8 text.*data.encoding"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8 text"),
         (CLEAN.replace("town", "AGE"), {}, "two columns called AGE"),
-        (CLEAN + "north,1,2,3,4,5,6,7\n", {}, "cannot be read as a table.*line 62"),
-        (CLEAN + "north,old,1,Köln,True,ill\n", {}, "'age' holds numbers, but 'old' in row 61"),
+        (CLEAN, {"categorical": ["twon"]}, "data.categorical: .* has no 'twon'"),
+        (CLEAN + "north,1,2,3,4,5,6,7\n", {}, "line 62 has 8 cells where 6"),
+        (with_line(9, lambda line: line.split(",", 1)[1]), {}, "line 9 has 5 cells where 6"),
+        (NOTED.replace(",ok", ',"', 2), {}, "line 2 opens a quote .* up to line 3"),
+        (with_line(5, lambda line: line[:-2] + '"dizzy', NOTED_WITH_TABS), {}, "line 5 opens a"),
+        (CLEAN + "north,old,1,Köln,True,ill\n", {}, "'age' holds numbers, but 'old' in .*line 62"),
         (CLEAN + ",1,1,Köln,True,ill\n", {}, "name no client"),
-        ('site,x,outcome\na,"1,234",b\n', {}, "1,234 could have a decimal comma.*data.decimal"),
-        ("site;x;y;outcome\na;1,5;1.234;b\n", {}, "'y' has points"),
+        (CLEAN + "N/A,1,1,Köln,True,ill\n", {}, "name no client.*line 62"),
+        (FRAME.assign(site="").to_csv(index=False), {}, "60 rows name no client"),
+        (
+            with_column(["1,234", "5,678"]),
+            {"drop": ["cost", "age"]},
+            "'1,234' .* thousands separator. Set data.decimal",
+        ),
+        (
+            with_column(["45.000", "900"], sep=";").replace(";?", ";"),
+            {"drop": ["cost", "age"]},
+            "data.decimal",
+        ),
+        (with_column(["1,5", "0.25"]), {}, "Use one decimal mark"),
+        (with_column([f"{n} kg" for n in range(60)]), {}, "'x' has numbers with units"),
+        (with_column([*range(20), "V10"]), {}, "'V10' .* data.categorical"),
+        (with_column(["$1", "€2"]), {}, "'x' mixes"),
+        (with_column(["5%", "7"]), {}, "'x' holds percentages, but '7'"),
+        (with_column(["01/02/2024", "03/04/2024"]), {}, "day could be its month"),
+        (with_column(["13/02/2024", "03/14/2024"]), {}, "Write dates as"),
+        (with_labels(["NA", "EU", "AS"]), {}, "'NA' .* data.categorical"),
+        (with_labels(["AA", "Aa", "aa"]), {}, "AA, Aa, aa. .* data.categorical"),
+        (CLEAN, {"time": "age"}, "name no time"),
         ("", {}, "it is empty"),
         ("site,x,outcome\n", {}, "no row"),
     ],
@@ -96,10 +179,80 @@ def test_a_table_that_cannot_be_right_names_the_cause(tmp_path, content, options
         read(saved(tmp_path, content), **options)
 
 
-def test_rows_without_a_label_are_counted_and_names_stay_as_written(tmp_path):
-    data = read(saved(tmp_path, "site,x,outcome\nNA,1,007\nNA,2,?\nEU,3,None\n"))
+def test_rows_without_a_label_are_named_and_names_stay_as_written(tmp_path):
+    text = "site,x,outcome\nNA,1,007\nNA,2,?\nEU,3,None\n"
+    data = read(saved(tmp_path, text), categorical=["site"])
     assert (data.classes, data.clients) == (["007", "None"], ["EU", "NA"])
-    assert data.remarks == ["Skipped 1 rows with no outcome."]
+    assert data.remarks == ["Skipped 1 row (line 3) with no outcome."]
+
+
+@pytest.mark.parametrize("classes", [["AS", "EU", "NA"], ["AA", "Aa", "aa"], ["1.1", "1.10", "2"]])
+def test_a_categorical_label_is_taken_as_written(tmp_path, classes):
+    data = read(saved(tmp_path, with_labels(classes)), categorical=["outcome"])
+    assert (data.classes, len(data.train)) == (classes, 60)
+
+
+def test_the_sites_spellings_of_a_number_are_one_class(tmp_path):
+    for name, labels in {"a": ["1", "0"], "b": ["1.00", "0.00"], "c": ["TRUE", "FALSE"]}.items():
+        saved(tmp_path / "clients", with_labels(labels), f"{name}.csv")
+    data = read(tmp_path, client=None)
+    assert (data.classes, data.train.labels.tolist()) == (["0", "1"], [1, 0] * 90)
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_quantity"),
+    [
+        (np.arange(900) % 30, False),
+        (np.arange(900) % 70 + 20, True),
+        (np.arange(900) % 30 / 2, True),
+        (np.random.default_rng(0).poisson(12, 900), True),
+    ],
+)
+def test_a_quantity_is_no_label(tmp_path, labels, is_quantity):
+    file = saved(tmp_path, patients(900).assign(outcome=labels).to_csv(index=False))
+    assert len(read(file, categorical=["outcome"]).classes) == len(set(labels))
+    with pytest.raises(DataError, match="no regression") if is_quantity else nullcontext():
+        read(file)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["45.000", "900"], {"decimal": ",", "drop": ["cost", "age"]}, [45_000, 900]),
+        (["1.500", "2,5"], {"drop": ["cost", "age"]}, [1_500, 2.5]),
+        (["45%", "0"], {}, [0.45, 0]),
+        (["1970-01-11", "1970-02-01 12:00"], {}, [10, 31.5]),
+        (["13/01/1970", "01/02/1970"], {}, [12, 31]),
+        (["01/13/1970", "01/02/1970"], {}, [12, 1]),
+        (["01.02.1970", "3 Feb 1970"], {}, [31, 33]),
+        (["007", "012"], {}, ["7", "12"]),
+        (["250", "401"], {"categorical": ["X"]}, ["250", "401"]),
+        (["1.1", "1.10"], {"categorical": ["x"]}, ["1.1", "1.10"]),
+        (["Aa", "aa"], {}, ["Aa", "aa"]),
+        (["Yes", "YES", "No", "NO"], {}, ["yes", "yes", "no", "no"]),
+    ],
+)
+def test_a_column_means_what_it_says(tmp_path, cells, options, expected):
+    data = read(saved(tmp_path, with_column(cells, sep=";")), **options)
+    assert data.train.inputs["x"][: len(cells)].tolist() == pytest.approx(expected)
+
+
+def test_parquet_keeps_its_categories_and_names_a_column_of_lists(tmp_path):
+    coded = FRAME.assign(ward=pd.Categorical([310, 47] * 30))
+    assert (
+        read(saved(tmp_path, coded.to_parquet, "a.parquet")).reading.kinds["ward"] == "categories"
+    )
+    with pytest.raises(DataError, match="'tags' holds lists"):
+        read(saved(tmp_path, FRAME.assign(tags=[["a"], []] * 30).to_parquet, "a.parquet"))
+
+
+def test_merged_cells_fill_their_rows_and_uncomputed_formulas_are_named(tmp_path):
+    merged = workbook(
+        lambda book: book["Data"].merge_cells("G2:G41"), FRAME.assign(x=range(0, 300, 5))
+    )
+    assert read(saved(tmp_path, merged, "a.xlsx")).train.inputs["x"][38:41].tolist() == [0, 0, 200]
+    with pytest.raises(DataError, match=r"'x' of .* is empty. If it holds formulas"):
+        read(saved(tmp_path, workbook(id, FRAME.assign(x="=B2*2")), "a.xlsx"))
 
 
 def test_a_folder_of_splits_and_one_of_clients(tmp_path):
@@ -122,38 +275,50 @@ def test_float_arrays_in_an_npz_are_a_table(tmp_path):
     np.savez(tmp_path / "x.npz", X_train=values, y_train=[0, 1])
     data = read_npz([tmp_path / "x.npz"], ReadOptions())
     assert data.train.inputs["x0"].tolist() == [1, 2]
-    assert TableSpec.fit(data.train).shape == (3,)
+    assert TableSpec.fit(data.train.inputs, data.train.inputs).shape == (3,)
 
 
 def test_heavy_tails_keep_their_order_in_a_small_range():
-    spec, rows = spec_and_rows(x=[0] * 90 + [10.0**n for n in range(10)], flat=[0] * 100)
-    assert np.all(np.diff(spec.encode(rows).inputs[89:, 1]) > 0)
+    spec, rows = spec_and_rows(x=[0] * 900 + [1.2**n for n in range(100)], flat=[0] * 1000)
+    assert np.all(np.diff(spec.encode(rows).inputs[899::10, 1]) > 0.005)
     _, wild = spec_and_rows(x=[-np.inf, 1e300, np.nan], flat=[1, 0, 0])
     encoded = spec.encode(wild).inputs
     assert np.abs(encoded).max() < 3 and encoded[0, 0] > encoded[1, 0]
 
 
 def test_columns_match_by_name_and_an_unseen_category_sets_no_input():
-    spec, _ = spec_and_rows(Code=["1", "b", "b", "1"], x=[1, 2, 3, 4])
+    spec, _ = spec_and_rows(Code=["1", "b"] * 5, x=range(10))
     _, later = spec_and_rows(extra=[0, 0], X=[1, 1], code=[1.0, 7.0])
     assert spec.encode(later).inputs[:, :2].tolist() == [[1, 0], [0, 0]]
     with pytest.raises(DataError, match=r"lacks x\. It has: code"):
         spec.encode(spec_and_rows(code=["b"] * 2)[1])
-    with pytest.raises(DataError, match="'x' must hold numbers, and holds 'tall'"):
+    with pytest.raises(DataError, match="'x' must hold numbers"):
         spec.encode(spec_and_rows(code=["b"] * 2, x=["tall"] * 2)[1])
 
 
-def test_ids_and_leaks_get_a_remark(tmp_path):
-    frame = patients(300)
-    ids = np.random.default_rng(0).permutation(300)
-    extra = frame.assign(record=ids, billed=frame.outcome.map({"ill": "A", "well": "B"}))
+def test_ids_and_row_numbers_are_left_out_and_named(tmp_path):
+    order = np.random.default_rng(0).permutation(300)
+    frame = patients(300).assign(
+        record=order, visitID=order // 10, remark=[f"seen on day {n}" for n in order], unit="kg"
+    )
+    data = read(saved(tmp_path, frame.assign(mass_index=order // 9, pay=order * 997).to_csv()))
+    assert list(data.reading.kinds) == ["age", "cost", "town", "smokes", "mass_index", "pay"]
+    left_out, repeating = data.remarks
+    assert all(name in left_out for name in ("column 1", "record", "visitID", "remark", "unit"))
+    assert "data.group: visitID" in repeating
+    assert "visitID" in read(tmp_path / "table.csv", categorical=["visitID"]).reading.kinds
+
+
+def test_a_column_that_gives_the_label_away_gets_a_remark(tmp_path):
+    frame = patients(300).assign(outcome=np.resize(["ill", "well", "unsure"], 300))
     assert not list(suspect_columns(read(saved(tmp_path, frame.to_csv(index=False))).train))
+    extra = frame.assign(billed=frame.outcome.str[0], dose=frame.cost.where(frame.outcome == "ill"))
     first, second = suspect_columns(read(saved(tmp_path, extra.to_csv(index=False))).train)
-    assert "'record' looks like an id" in first and "'billed' gives the label away" in second
+    assert "'billed' gives the label away" in first and "'dose' gives the label away" in second
 
 
 def test_a_backdoor_sets_columns():
-    spec, rows = spec_and_rows(age=[20, 30, 40, 50], town=["a", "b", "a", "b"], x=[1, 2, 3, 4])
+    spec, rows = spec_and_rows(age=[20, 30, 40, 50] * 3, town=["a", "b"] * 6, x=range(12))
     attack = Backdoor(target=1, columns={"Age": 50, "town": "B"})
     vars(attack)["spec"] = spec
     encoded = spec.encode(rows)

@@ -178,6 +178,21 @@ def test_defaults_follow_the_other_settings(tmp_path):
     assert configured("topology.edges=0").edge is None
 
 
+@pytest.mark.parametrize(
+    ("preset", "settings", "server"),
+    [
+        ("quickstart", "", "class-audit"),
+        ("quickstart", "server=median", "median"),
+        ("label-flip-cpu", "", "accuracy-filter"),
+        ("hierarchy", "", "fedavg"),
+        ("pretrained", "", "class-audit then server-momentum"),
+        ("defended", "", "class-audit then trigger-scan then server-training then server-momentum"),
+    ],
+)
+def test_a_preset_made_flat_keeps_its_defence(preset, settings, server):
+    assert configured("topology.edges=0", settings, preset=preset).server.label == server
+
+
 def test_a_new_name_drops_the_old_options_in_any_order():
     config = configured(
         "edge.history=3 edge.name=class-audit attack.name=noise", preset="label-flip"

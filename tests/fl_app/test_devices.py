@@ -150,3 +150,12 @@ def test_the_defence_differentiates_a_recurrent_model_as_cudnn_allows(simulate, 
         lent = model(inputs)
     assert torch.equal(lent, model(inputs))
     assert (model.rnn.training, model.rnn.dropout) == (False, 0.5)
+
+
+def test_a_run_says_why_it_passes_over_a_gpu(gpus):
+    gpus(1, capability=(7, 0))
+    plan = preflight(configured(SMALL, "device=auto"))
+    assert (plan.needs.gpus, plan.overview.facts["Device"]) == (0, "cpu")
+    assert "no code for the Mock 100" in plan.overview.remarks[-1]
+    with pytest.raises(InputError, match="no code for the Mock 100"):
+        preflight(configured(SMALL, "device=cuda"))

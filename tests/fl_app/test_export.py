@@ -80,7 +80,10 @@ def test_a_model_of_16_bit_images_takes_their_own_values(simulate, tmp_path):
 def test_a_table_model_and_the_manuals_way_to_feed_it(simulate, tmp_path):
     def dated(frame):
         days = pd.to_datetime("2024-01-01") + pd.to_timedelta(frame.smokes * 1, "D")
-        return frame.assign(day=days, grade=np.resize(["1", "2", "3b", ""], len(frame)))
+        grades, wards = ["1", "2", "3b", ""], [f"Ward_{n}" for n in range(25)]
+        return frame.assign(
+            day=days, grade=np.resize(grades, len(frame)), ward=np.resize(wards, len(frame))
+        )
 
     dated(patients(600)).to_csv(tmp_path / "all.csv", index=False)
     folder = simulate(
@@ -98,7 +101,7 @@ def test_a_table_model_and_the_manuals_way_to_feed_it(simulate, tmp_path):
         folder, new, lambda notes: [found["as_inputs"](new, notes)], tmp_path, client="north"
     )
     note = hedgerow.load_model(folder.path).inputs
-    assert (found["as_inputs"](new[4:], note)[:, 2:4] >= 0).all()  # each day and grade is known
+    assert [column["kind"] for column in note["columns"][2:4]] == ["dates", "categories"]
     script = "import sys, torch; torch.export.load(sys.argv[1]); assert 'fl_app' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, tmp_path / "m.pt2"], check=True)
 

@@ -13,7 +13,6 @@ from clients.models.inputs import adapt_inputs
 from clients.models.zoo import zoo_model
 from clients.training.plain import load_weights, seeded
 from edge.messages import RoundRequest
-from fl_app.config.image_size import with_image_size
 from fl_app.errors import InputError
 from fl_app.experiment.data import federate
 from fl_app.experiment.network import Network
@@ -284,10 +283,32 @@ def write_photographs(folder, sides):
 )
 def test_mixed_sizes_are_stored_at_the_size_the_model_reads(tmp_path, setting, sides, stored):
     config = configured(f"data={write_photographs(tmp_path / 'photos', sides)}", setting)
-    assert with_image_size(config).data.size == stored
+    assert config.data.size == stored
 
 
 def test_mixed_sizes_in_a_flower_dataset_are_too(tmp_path):
     write_photographs(tmp_path / "photos/train", (50, 70))
     config = configured(f"data=flwr:{tmp_path}/photos data.dir={tmp_path} model.input_size=64")
-    assert with_image_size(config).data.size == 64
+    assert config.data.size == 64
+
+
+def test_a_run_on_mixed_sizes_records_its_size_and_predicts_with_it(simulate, tmp_path):
+    photos = write_photographs(tmp_path / "photos", (50, 70))
+    folder = simulate(TINY, f"data={photos} model.input_size=48 data.limit=20 topology.clients=4")
+    assert folder.config.data.size == 48
+    assert hedgerow.load_model(folder.path).task.spec.shape == (3, 48, 48)
+
+
+@pytest.mark.parametrize(("stored", "used"), [("published", "BICUBIC"), (None, "BILINEAR")])
+def test_the_published_interpolation_is_used_unless_a_stored_run_had_none(stored, used):
+    server = runtime_of(TINY, "model.name=timm:resnet10t.c3_in1k")
+    assert server.config.model.input_interpolation == "published"
+    section = server.config.model.model_copy(update={"input_interpolation": stored})
+    config = server.config.model_copy(update={"model": section})
+    model, seen = tried_runtime(config, server.task, server.scoring).trainer.path.model, []
+    model.conv1.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    pixels = 0.4 + 0.2 * torch.rand(8, 8)
+    model(4 * pixels[None, None] - 2)
+    resized = Image.fromarray(pixels.numpy()).resize((32, 32), Image.Resampling[used])
+    mean, std = (model.pretrained_cfg[key][0] for key in ("mean", "std"))
+    np.testing.assert_allclose(seen[0][0, 0], (np.asarray(resized) - mean) / std, atol=1e-5)

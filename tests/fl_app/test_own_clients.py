@@ -118,7 +118,9 @@ def test_an_optimiser_of_ones_own(simulate):
     assert not np.allclose(first["2.weight"], later["2.weight"])
 
 
-@pytest.mark.parametrize("topology", ["topology.edge_rounds=2 edge=fedavg", "topology.edges=0"])
+@pytest.mark.parametrize(
+    "topology", ["topology.edge_rounds=2 edge=fedavg", "topology.edges=0 server=fedavg"]
+)
 def test_the_state_of_clients_and_attackers_lasts_and_resumes(tmp_path, topology):
     settings = "client=personal.py:PersonalHead attack.name=own.py:Ascent training.lr=0.001"
     last = assert_resumes_exactly(tmp_path, settings, topology).rounds()[-1]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from fl_app.runs.identity import changed_code, code_of, sources_of
+from fl_app.runs.files import read_json, write_json
+from fl_app.runs.identity import _earlier_digest, changed_code, code_of, sources_of
 from strategies.plugins import PluginError, load_reference
-from tests.support import configured
+from tests.support import configured, new_run, run_here, run_until
 
 MODEL = """
 import far_library.layers, far_helper
@@ -120,3 +121,13 @@ def test_a_digest_of_the_second_release_that_took_in_a_library_still_matches(tmp
     assert changed_code(stored, config) == changed_code(code_of(config), config) == []
     write(tmp_path / "project/model.py", MODEL + "WIDTH = 2\n")
     assert changed_code(stored, config) == ["model"]
+
+
+def test_a_run_with_such_a_digest_resumes(tmp_path):
+    install_library(tmp_path / "pip-target")
+    write(tmp_path / "project/far_helper.py")
+    reference = write_model(tmp_path)
+    run_until(folder := new_run(tmp_path, f"model={reference}"), 2)
+    earlier = {"code": {"model": _earlier_digest(reference)}}
+    write_json(folder.federation_file, read_json(folder.federation_file) | earlier)
+    assert run_here(folder).summary()["status"] == "completed"

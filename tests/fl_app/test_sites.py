@@ -32,6 +32,7 @@ def consortium(tmp_path_factory):
     for name, rows in (("val", frame[1200:1400]), ("test", frame[1400:])):
         rows[rows.site != SITES[3]].to_csv(home / f"{name}.csv", index=False)
     settings = f"data={home} data.label=outcome data.client=site rounds=12 threads=1"
+    settings += " data.categorical=site"
     folder = RunFolder.create(tmp_path_factory.mktemp("run"), configured(settings, preset=None))
     return run_here(folder)
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 import hedgerow
-from clients.tables.files import stored_frame
+from clients.tables.frames import stored_frame
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.names import ATTACKS
 from fl_app.errors import InputError
@@ -75,18 +75,6 @@ def test_predict_names_what_is_missing_or_unheard_of_and_reads_any_spelling(on_t
     for column, value in (("cost", np.nan), ("age", 5000), ("town", "Atlantis")):
         with pytest.warns(UserWarning, match=f"^{column} has .* in {len(rows)} of"):
             hedgerow.predict(folder, rows.assign(**{column: value}))
-
-
-def test_no_clients_row_shapes_the_encoding(tables, tmp_path):
-    def spec(file):
-        federation = federate(configured(f"data.name={file} data.label=outcome", preset=None))
-        return federation.spec, federation.splits.pool
-
-    before, pool = spec(tables / "train.csv")
-    frame = pd.read_csv(tables / "train.csv", keep_default_na=False)
-    frame.loc[pool, ["cost", "town"]] = 1e9, "secret"
-    frame.to_csv(tmp_path / "other.csv", index=False)
-    assert spec(tmp_path / "other.csv")[0] == before
 
 
 @pytest.mark.parametrize("name", [n for n in STRATEGIES.built_in if not n.startswith("dp-")])

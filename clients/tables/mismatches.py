@@ -1,0 +1,112 @@
+"""Where some rows are unlike those that an encoding was fitted on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clients.data.examples import DataSet, Indices
+from clients.data.names import listed
+from clients.tables.spec import Categories, Numbers, Rows, TableSpec
+
+DIFFERENCES = {
+    "categories": "has other categories or spellings",
+    "larger": "has far larger numbers, as in other units",
+    "smaller": "has far smaller numbers, as in other units",
+    "empty": "is empty",
+}
+
+_FEWEST_ROWS, _MOST_ROWS, _FOLDS = 10, 2_000, 10
+_TAIL = 1.55
+"""A rank beyond this is among the lowest or highest twentieth."""
+_UNIT_RATIO = 1.8
+"""Below that of pounds to kilograms, which is the smallest between common units."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """One way in which a site's column differs. It quotes no cell, so it may leave the site."""
+
+    column: str
+    code: str
+    """One of `DIFFERENCES`."""
+
+    def __str__(self) -> str:
+        return f"{self.column} {DIFFERENCES[self.code]}"
+
+
+def mismatch_remark(site: str, found: Sequence[Mismatch]) -> str:
+    return f"The data of {site} is unlike the federation's: {'; '.join(map(str, found))}."
+
+
+def mismatches(spec: TableSpec, rows: Rows) -> list[Mismatch]:
+    """Hold one site's rows against an encoding."""
+    found = []
+    for column, cells in zip(spec.columns, spec.cells_in(rows), strict=True):
+        filled = cells[~is_empty(cells)]
+        if len(cells) >= _FEWEST_ROWS and not len(filled):
+            found.append(Mismatch(column.name, "empty"))
+        # A column with one value says which site this is, and a site may well be of another time.
+        if len(filled) < _FEWEST_ROWS or (filled == filled[0]).all():
+            continue
+        if isinstance(column, Categories):
+            if _is_unknown(column, filled).mean() > 0.5:
+                found.append(Mismatch(column.name, "categories"))
+        elif spec.reading.kinds[column.name] != "dates":
+            found += _other_scale(column, filled)
+    return found
+
+
+def _other_scale(column: Numbers, values: NDArray[np.float64]) -> Iterator[Mismatch]:
+    """Three quarters of the values lie in one tail, and the middle one is far from the usual."""
+    low, middle, high = np.quantile(values.clip(-1e38, 1e38), [0.25, 0.5, 0.75])
+    least, usual, most = np.interp([-_TAIL, 0, _TAIL], column.ranks, column.values)
+    if low > most and middle > _UNIT_RATIO * usual > 0:
+        yield Mismatch(column.name, "larger")
+    if high < least and 0 < middle < usual / _UNIT_RATIO:
+        yield Mismatch(column.name, "smaller")
+
+
+def mismatches_by_client(source: DataSet) -> dict[int, list[Mismatch]]:
+    """For a simulation whose table names its clients."""
+    if source.owners is None or not source.train.are_rows or len(source.clients) < 2:
+        return {}
+    rows, owners, found = source.train.inputs, source.owners, {}
+    order = np.argsort(owners, kind="stable")
+    own_rows: list[Indices] = np.split(order, np.cumsum(np.bincount(owners))[:-1])
+    for fold in range(min(_FOLDS, len(own_rows))):
+        # Validation rows that are drawn from the clients have each client's own spellings among
+        # them. A client is then held against other clients' rows.
+        others = source.validation.inputs if source.validation else rows[owners % _FOLDS != fold]
+        others = others[:: 1 + len(others) // _MOST_ROWS]
+        reference = TableSpec.fit(others, others, source.reading)
+        for client in range(fold, len(own_rows), _FOLDS):
+            found[client] = mismatches(reference, rows[own_rows[client]])
+    return {client: found[client] for client in sorted(found) if found[client]}
+
+
+def odd_cells(spec: TableSpec, rows: Rows) -> Iterator[str]:
+    """For `predict`: a remark on each column with missing values or with unknown ones."""
+    for column, cells in zip(spec.columns, spec.cells_in(rows), strict=True):
+        if isinstance(column, Numbers):
+            is_odd = (cells < column.values[0]) | (cells > column.values[-1])
+            what = "a value unlike any known"
+        else:
+            is_odd = _is_unknown(column, cells)
+            what = f"another category than {listed(filter(None, column.values), 10)}"
+        for marked, how in ((is_empty(cells), "no value"), (is_odd, what)):
+            if marked.any():
+                yield (
+                    f"{column.name} has {how} in {marked.sum():,} of {len(rows):,} rows, "
+                    f"first in row {marked.argmax() + 1}."
+                )
+
+
+def is_empty(cells: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.isnan(cells) if cells.dtype.kind == "f" else cells == ""
+
+
+def _is_unknown(column: Categories, cells: NDArray[Any]) -> NDArray[np.bool_]:
+    return (column.codes(cells) >= column.width) & column.is_complete

@@ -1,0 +1,66 @@
+"""Sites with tables of their own."""
+
+import logging
+
+import pytest
+
+from fl_app.deploy.hosting import Host
+from fl_app.deploy.members import Members
+from fl_app.deploy.status import Status
+from fl_app.errors import InputError
+from tests.deployment.test_sites import edge, message, reply_of
+from tests.rehearsal import NAMES, local_data
+from tests.support import patients
+
+
+def deploy_tables(federation, change=lambda name, table: table, **data):
+    for site in federation.give_paths().values():
+        site |= {kind: "patients.csv" for kind in ("test", "validation", "data") if kind in site}
+    federation.plan |= {"experiment": {"data": {"label": "outcome"} | data}, "set": {}}
+    federation.issue()
+    for name in NAMES:
+        table = change(name, patients(100).assign(person=[n // 4 for n in range(100)]))
+        table.to_csv(federation.bundle(name).path / "patients.csv", index=False)
+
+
+def test_a_misspelt_column_to_drop_is_refused(federation):
+    deploy_tables(federation, drop=["cots"])
+    with pytest.raises(InputError, match=r"data\.drop: .* has no 'cots'"):
+        local_data(federation, "server").of_server()
+
+
+def test_other_spellings_and_units_are_named_at_both_ends_before_round_1(
+    federation, caplog, monkeypatch
+):
+    def change(name, table):
+        unlike = table.assign(town=table["town"].str[0] + "x", age=table["age"] * 12)
+        return unlike if name == "bob" else table
+
+    deploy_tables(federation, change)
+    monkeypatch.setattr(logging.getLogger("hedgerow"), "propagate", True)
+    caplog.set_level(logging.INFO, "hedgerow")
+    reply = reply_of(edge(federation), message(federation, kind="join"))
+    [at_the_site] = [line for line in caplog.messages if "unlike" in line]
+
+    server = federation.bundle("server")
+    members = Members(Host(server, server.participant()), Status(name="server", role="server"))
+    members.spec = local_data(federation, "server").of_server()[1]
+    members.host.remote.ask = lambda *_, **terms: {0: reply}
+    members.join(0)
+    assert members.mismatch_remarks() == [at_the_site]
+    assert "bob" in at_the_site and "age has far larger numbers" in at_the_site
+    assert "town has other categories" in at_the_site
+    assert "kx" not in repr(reply).lower()
+
+
+def test_a_sites_local_test_takes_whole_groups(federation):
+    deploy_tables(
+        federation,
+        lambda name, table: table.drop(columns="person") if name == "bob" else table,
+        group="person",
+    )
+    source, spec, _ = local_data(federation, "server").of_server()
+    _, test, rows = local_data(federation, "alice").of_client(source.classes, spec)
+    assert (len(test), len({int(row) // 4 for row in rows})) == (20, 20)
+    with pytest.raises(InputError, match="no column 'person'"):
+        local_data(federation, "bob").of_client(source.classes, spec)
