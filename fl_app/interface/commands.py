@@ -16,12 +16,13 @@ from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError
 from fl_app.experiment.overview import combined
 from fl_app.experiment.sources import read_outliers, read_source
+from fl_app.experiment.warm_start import earlier_encoding
 from fl_app.interface.progress import Watcher
 from fl_app.launch.engine import Engine
 from fl_app.runs.files import append, make_writable_folder, read_json, write_json
 from fl_app.runs.folder import FORMAT, SWEEP_FILE, RunFolder, fresh_path, lock, refuse_if_used
 from fl_app.runs.identity import run_name
-from fl_app.runs.manifest import refuse_other_data, refuse_other_experiment
+from fl_app.runs.manifest import refuse_other_data, refuse_other_experiment, stored_encoding
 
 if TYPE_CHECKING:
     from fl_app.simulation.preflight import Plan
@@ -101,8 +102,10 @@ class Commands:
             return [folder]
         make_writable_folder(folder.path)
         check(config.model_dump(), is_stored=True)
-        [plan] = self._plan([config])
-        refuse_other_data(folder, read_source(config.data), read_outliers(config))
+        encoding = stored_encoding(folder) or earlier_encoding(config.model)
+        [plan] = self._plan([config], encoding)
+        source = read_source(config.data, encoding.reading if encoding else None)
+        refuse_other_data(folder, source, read_outliers(config))
         if config != folder.config:
             folder.write_summary(folder.summary() | {"status": "interrupted"})
             folder.write_config(config)
