@@ -14,8 +14,8 @@ for _package in ("clients", "edge", "fl_app", "strategies"):
 
 import fl_app  # noqa: F401  (first, since it turns Windows away)
 from clients.attacks.base import Attack, Scene
-from clients.client import Client
 from clients.data.examples import DataSet, Examples
+from clients.training.client import Client
 from fl_app.errors import InputError, RunError
 from fl_app.interface.api import Results, load, report, resume, run, sweep
 from fl_app.interface.prediction import predict

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from clients.client import HOOKS, Client
 from clients.data.examples import Examples, Indices
-from clients.data.specs import InputSpec
+from clients.specs import InputSpec
+from clients.training.client import HOOKS, Client
 
 Vector = NDArray[np.floating[Any]]
 

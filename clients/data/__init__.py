@@ -7,7 +7,7 @@ DATA_SETS = {
     "mnist": "clients.data.sources:mnist",
     "fashion-mnist": "clients.data.sources:fashion_mnist",
     "svhn": "clients.data.sources:svhn",
-    "nsl-kdd": "clients.data.sources:nsl_kdd",
+    "nsl-kdd": "clients.tables.nsl_kdd:nsl_kdd",
 }
 
 PARTITIONS = {

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clients.data.reading import Reading
 from clients.data.shared import LARGE, file_of, shared
-from clients.tables.reading import Reading
 
 Images = NDArray[np.uint8]
 """[image, height, width, channel]"""

@@ -13,7 +13,7 @@ from joblib.externals.loky import get_reusable_executor
 from clients.data.examples import DataSet, Examples, Images
 from clients.data.image_files import Survey, common_form, opened, read_image
 from clients.data.images import ImageSpec, gathered, refuse_if_too_large
-from clients.data.layouts import LAYOUTS, ClassFolder, Layout
+from clients.data.layouts import LAYOUTS, ClassFolder, FolderLayout
 from clients.data.names import listed, merge_remarks, naturally, printable, tidy, unify
 from clients.data.options import ReadOptions
 from clients.errors import DataError
@@ -27,7 +27,7 @@ _WORTH_SHARING = 6
 
 
 def read_folder(root: Path, options: ReadOptions) -> DataSet:
-    layout = Layout(root, options.subfolders)
+    layout = FolderLayout(root, options.subfolders)
     names = _class_names(layout)
     found = [each for each in layout.classes if each.folder.all_images]
     classes = sorted({names[each.folder.path.name] for each in found}, key=naturally)
@@ -74,7 +74,7 @@ def read_folder(root: Path, options: ReadOptions) -> DataSet:
 
 def sizes_in_folder(root: Path, options: ReadOptions) -> set[tuple[int, ...]]:
     """The width and height of each of its images."""
-    layout = Layout(root, options.subfolders)
+    layout = FolderLayout(root, options.subfolders)
     files = tuple(file for each in layout.classes for file in each.folder.all_images)
     return _sizes(files, tuple(file.stat().st_mtime_ns for file in files))
 
@@ -86,7 +86,7 @@ def _sizes(files: tuple[Path, ...], changed_at: tuple[int, ...]) -> set[tuple[in
     return {size for survey in surveys for size in survey.sizes}
 
 
-def _class_names(layout: Layout) -> dict[str, str]:
+def _class_names(layout: FolderLayout) -> dict[str, str]:
     paths = [each.folder.path for each in layout.classes]
     # A set of letters has `a` beside `A`, and means two classes by them.
     letters = {path for path in paths if len(path.name) == 1 and path.name.isalpha()}
@@ -98,7 +98,7 @@ def _class_names(layout: Layout) -> dict[str, str]:
 
 
 def _refuse_gaps(
-    layout: Layout, names: dict[str, str], train: Sequence[ClassFolder], is_whole: bool
+    layout: FolderLayout, names: dict[str, str], train: Sequence[ClassFolder], is_whole: bool
 ) -> None:
     filled = [each for each in layout.classes if each.folder.all_images]
     if not (train if is_whole else filled):

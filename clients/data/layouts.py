@@ -62,7 +62,7 @@ class ClassFolder:
     client: str | None
 
 
-class Layout:
+class FolderLayout:
     def __init__(self, root: Path, subfolders: bool = False) -> None:
         """With `subfolders`, folders inside a class's folder are never taken for classes."""
         self.root, self.subfolders = root, subfolders

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clients.data.examples import Ranges
-from clients.tables.reading import Reading
+from clients.data.reading import Reading
 
 
 @dataclass(frozen=True, kw_only=True)

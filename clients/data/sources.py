@@ -11,8 +11,6 @@ from clients.data.names import naturally
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
 from clients.errors import DataError
-from clients.tables.folders import TableFile
-from clients.tables.reading import Reading
 
 _DIGITS = tuple("0123456789")
 _CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
@@ -44,21 +42,6 @@ def fashion_mnist(folder: Path) -> DataSet:
 
 def svhn(folder: Path) -> DataSet:
     return _from_npz(folder, "svhn", _DIGITS) or _from_torchvision(folder, "SVHN", _DIGITS)
-
-
-def nsl_kdd(folder: Path, reading: Reading | None = None, /) -> DataSet:
-    from clients.tables.reader import read_tables
-
-    homes = (folder / "nsl-kdd", folder / "tables/nsl-kdd", folder)
-    if not (home := next((home for home in homes if (home / "train.csv").exists()), None)):
-        raise DataError(
-            f"NSL-KDD is not at {homes[0]}, and is not downloaded for you. Get it from "
-            "https://www.unb.ca/cic/datasets/nsl.html, and save KDDTrain+_20Percent and KDDTest+ "
-            "there as train.csv and test.csv: with a header, without the difficulty, and with a "
-            "column `label` of normal, dos, probe, r2l or u2r. Or set data.dir to a copy"
-        )
-    files = [TableFile(home / f"{split}.csv", split) for split in ("train", "test")]
-    return read_tables(files, ReadOptions(reading=reading))
 
 
 def _from_npz(folder: Path, name: str, classes: Sequence[str]) -> DataSet | None:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from clients.data.reading import FEW_VALUES, Kind, Reading
 from clients.errors import DataError
 from clients.tables.cells import Cells, Flags, are_plain_words
-from clients.tables.reading import FEW_VALUES, Kind, Reading
 
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^(patient|subject|participant)$)|[a-z](ID|Id)$")
 _ROW_NUMBER = re.compile(r"column \d+|unnamed: \d+|index|row|key", re.IGNORECASE)

@@ -9,13 +9,13 @@ import pandas as pd
 from clients.data.examples import DataSet, Examples, Indices
 from clients.data.names import folded, listed, refuse_if_not_text
 from clients.data.options import ReadOptions
+from clients.data.reading import Reading
 from clients.errors import DataError
 from clients.tables import labels
 from clients.tables.cells import Floats
 from clients.tables.columns import is_repeating_id, kind_of, looks_like_id, why_no_input
 from clients.tables.files import WORKBOOKS, Table, read_table
 from clients.tables.folders import TableFile
-from clients.tables.reading import Reading
 from clients.tables.rows import Columns
 from clients.tables.skipping import keep_labelled, skip_headers_and_totals
 

@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from clients.data.names import listed
+from clients.data.reading import Reading
 from clients.errors import DataError
 from clients.tables.cells import Cells
 from clients.tables.columns import as_arrays
 from clients.tables.files import Table
-from clients.tables.reading import Reading
 
 
 class Columns:

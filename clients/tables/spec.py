@@ -16,8 +16,8 @@ from pydantic import BaseModel, Field
 
 from clients.data.examples import Examples, Shape
 from clients.data.names import folded, listed, number_as_text
+from clients.data.reading import FEW_VALUES, Reading
 from clients.errors import DataError
-from clients.tables.reading import FEW_VALUES, Reading
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.void]

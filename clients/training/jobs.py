@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from clients.client import Client
+from clients.training.client import Client
 
 Weights = dict[str, NDArray[Any]]
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from clients.client import Client
+from clients.training.client import Client
 from clients.training.context import ClientContext
 from clients.training.jobs import Job, Recipe, Trained, Weights, normalise
 from clients.training.optimiser import Optimiser

@@ -9,10 +9,10 @@ import clients.attacks
 import clients.data
 import clients.models
 from clients.attacks.base import Attack
-from clients.client import Client
 from clients.data import medical
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
 from clients.models import zoo
+from clients.training.client import Client
 from fl_app.config.schema import Component, Config
 from strategies.plugins import Catalogue, PluginError, file_of, source_of
 from strategies.registry import STRATEGIES

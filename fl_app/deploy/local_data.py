@@ -11,11 +11,11 @@ import numpy as np
 from clients.data.examples import DataSet, Examples
 from clients.data.images import ImageSpec
 from clients.data.names import position_of
-from clients.data.specs import InputSpec, no_examples
+from clients.data.reading import Reading
 from clients.data.splits import Splits, divide_validation, hold_out_local_test, stratified_order
 from clients.seeds import derive
+from clients.specs import InputSpec, no_examples
 from clients.tables.mismatches import Mismatch, mismatch_remark, mismatches
-from clients.tables.reading import Reading
 from clients.tables.spec import TableSpec
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from clients.data.names import listed, tidy
-from clients.data.specs import InputSpec
+from clients.specs import InputSpec
 from clients.tables.mismatches import DIFFERENCES, Mismatch, mismatch_remark
 from clients.tables.spec import TableSpec
 from edge.messages import Envelope, Notices, Reply, RoundRequest

@@ -11,8 +11,8 @@ from uuid import uuid4
 from rich.console import Console
 
 from clients.data.examples import DataSet
-from clients.data.specs import Task
 from clients.data.splits import Splits
+from clients.specs import Task
 from clients.tables.suspects import suspect_columns
 from edge.messages import Envelope
 from edge.round import NO_REPLY, RoundResult

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from clients.data.specs import Task
+from clients.specs import Task
 from fl_app.config.image_size import with_image_size
 from fl_app.config.loading import load_config, read_document
 from fl_app.config.names import plug_ins

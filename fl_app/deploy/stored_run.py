@@ -4,7 +4,7 @@ import logging
 
 from clients.data.examples import DataSet
 from clients.data.names import listed
-from clients.data.specs import InputSpec
+from clients.specs import InputSpec
 from clients.tables.spec import TableSpec
 from fl_app.config.image_size import default_image_size
 from fl_app.deploy.local_data import LocalData

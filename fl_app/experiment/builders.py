@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from clients.attacks.base import Attack
-from clients.client import Client
 from clients.data import flower_datasets
 from clients.data.examples import Indices, Shape
-from clients.data.specs import InputSpec
 from clients.errors import DataError
 from clients.quantum.model import QuantumModel
+from clients.specs import InputSpec
+from clients.training.client import Client
 from fl_app.config.names import CLIENTS, MODEL_ARGUMENTS, MODELS, PARTITIONS, attack_class
 from fl_app.config.schema import Component, Config, Strategy
 from strategies import registry

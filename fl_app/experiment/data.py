@@ -11,10 +11,10 @@ from clients.data.examples import DataSet, Examples, Indices, join
 from clients.data.images import ImageSpec, refuse_if_too_large
 from clients.data.names import listed
 from clients.data.outliers import add_outliers
-from clients.data.specs import ArraySpec, InputSpec, Task
 from clients.data.splits import Splits, hold_out_local_test, split
 from clients.errors import DataError
 from clients.seeds import derive
+from clients.specs import ArraySpec, InputSpec, Task
 from clients.tables.mismatches import Mismatch, mismatches_by_client
 from clients.tables.spec import TableSpec
 from fl_app.config.names import flower_app

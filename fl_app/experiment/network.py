@@ -18,13 +18,13 @@ from torch import nn
 
 from clients.data.examples import Examples, Images, Shape
 from clients.data.images import ImageSpec
-from clients.data.specs import Task
 from clients.models import MODELS, zoo
 from clients.models.features import Features, cached_features
 from clients.models.hidden_state import NOT_REPEATABLE, is_repeatable, save_varying_buffers
 from clients.models.inputs import adapt_inputs
 from clients.models.tuning import freeze
 from clients.seeds import derive
+from clients.specs import Task
 from clients.training.devices import device_name
 from clients.training.jobs import normalise
 from clients.training.plain import all_seeded, load_weights, seeded, weights_of

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from clients.data.examples import DataSet, Examples
 from clients.data.images import contrast_remarks
 from clients.data.names import listed
-from clients.data.specs import InputSpec
 from clients.data.splits import TEST_SHARE, Splits
+from clients.specs import InputSpec
 from clients.tables.mismatches import mismatch_remark
 from clients.tables.suspects import suspect_columns
 from fl_app.config.schema import Config, Data, Model, Training

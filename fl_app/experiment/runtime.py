@@ -12,10 +12,10 @@ from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from clients.data.examples import Examples
-from clients.data.specs import Task
 from clients.memory import is_out_of_memory
 from clients.models.zoo import WeightsError
 from clients.seeds import derive, seed_from_system
+from clients.specs import Task
 from clients.training.devices import choose_device
 from clients.training.jobs import Job, Placed, Recipe
 from clients.training.trainer import Trainer

@@ -11,14 +11,13 @@ from clients.data import flower_datasets, medical, plugins
 from clients.data.examples import NO_EXAMPLES, DataSet, Examples
 from clients.data.folders import read_folder
 from clients.data.images import ImageSpec
-from clients.data.layouts import Layout
+from clients.data.layouts import FolderLayout
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
-from clients.data.sources import nsl_kdd
+from clients.data.reading import Reading
 from clients.errors import DataError
 from clients.tables.files import is_table
 from clients.tables.folders import table_files
-from clients.tables.reading import Reading
 from fl_app.config.names import DATA_SETS, is_data_code
 from fl_app.config.schema import Config, Data
 from fl_app.errors import blaming
@@ -84,7 +83,7 @@ def natural_clients(data: Data) -> int:
     """How many clients the data itself names, if it does."""
     if _is_image_folder(data):
         with blaming("data"):
-            return len(Layout(Path(data.name or ""), data.subfolders).clients)
+            return len(FolderLayout(Path(data.name or ""), data.subfolders).clients)
     is_hub = (data.name or "").startswith(flower_datasets.PREFIX)
     return len(read_source(data).clients) if _is_own(data) or (is_hub and data.client) else 0
 
@@ -126,7 +125,7 @@ def _read(name: str, options: ReadOptions, own: Mapping[str, Any]) -> DataSet:
         cure = " A table's name ends in .csv, .xlsx or .parquet" if Path(name).is_file() else ""
         raise DataError(f"data.{given[0]} is for tables, and {name} is none.{cure}")
     if name == "nsl-kdd":
-        return nsl_kdd(options.folder, options.reading)
+        return DATA_SETS.load(name)(options.folder, options.reading)
     if is_data_code(name):
         return _from_code(name, options.folder, own)
     if name in medical.catalogue():

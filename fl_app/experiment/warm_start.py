@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from clients.data.names import listed
-from clients.data.specs import Task
 from clients.models.zoo import heads_of
+from clients.specs import Task
 from clients.tables.spec import TableSpec
 from fl_app.config.schema import Model
 from fl_app.errors import InputError

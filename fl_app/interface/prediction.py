@@ -20,8 +20,8 @@ from clients.data.images import ImageSpec
 from clients.data.names import listed, printable
 from clients.data.npz import as_table
 from clients.data.options import ReadOptions
-from clients.data.specs import Task
 from clients.errors import DataError
+from clients.specs import Task
 from clients.tables.files import Table, is_table, read_table, table_of
 from clients.tables.mismatches import odd_cells
 from clients.tables.rows import Columns

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from clients.data.names import listed, position_of
-from clients.data.specs import Task, no_examples
+from clients.specs import Task, no_examples
 from fl_app.errors import InputError
 from fl_app.experiment.network import Base
 from fl_app.experiment.runtime import tried_runtime

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from clients.data.images import ImageSpec
-from clients.data.specs import InputSpec
+from clients.specs import InputSpec
 from clients.tables.spec import (
     HASH_CODES,
     Categories,

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from clients.data import medical
 from clients.data.examples import DataSet
 from clients.data.images import ImageSpec, fit
-from clients.data.specs import InputSpec
+from clients.specs import InputSpec
 from clients.tables.spec import TableSpec
 from fl_app.config.schema import Model
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from clients.data import shared
 from clients.data.examples import Examples, Indices
-from clients.data.specs import Task
+from clients.specs import Task
 from fl_app.config.schema import Config
 from fl_app.experiment.network import Base
 from fl_app.experiment.topology import Layout

@@ -9,9 +9,9 @@ from typing import Any, get_args
 from safetensors.numpy import save
 
 from clients.attacks.base import Attack
-from clients.client import HOOKS, Client
 from clients.data.examples import Examples
-from clients.data.specs import InputSpec
+from clients.specs import InputSpec
+from clients.training.client import HOOKS, Client
 from clients.training.context import ClientContext
 from clients.training.jobs import Placed
 from clients.training.trainer import stacks_of

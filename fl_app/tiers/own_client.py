@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from clients.client import Client
 from clients.seeds import seed_from_system
+from clients.training.client import Client
 from clients.training.jobs import Job, Placed
 from fl_app.experiment.builders import build_client
 from fl_app.experiment.runtime import Runtime

@@ -10,7 +10,7 @@ from PIL import Image
 from clients.data.folders import read_folder
 from clients.data.image_files import read_image
 from clients.data.images import ImageSpec
-from clients.data.layouts import Layout
+from clients.data.layouts import FolderLayout
 from clients.data.options import ReadOptions
 from clients.errors import DataError
 from tests.support import write_pictures
@@ -248,6 +248,6 @@ def test_masks_beside_their_images_are_no_examples(tmp_path, image, mask):
             file.parent.mkdir(parents=True, exist_ok=True)
             Image.new("L", (4, 4)).save(file)
     Image.new("L", (4, 4)).save(tmp_path / "with_mask/alone_mask.png")
-    layout = Layout(tmp_path)
+    layout = FolderLayout(tmp_path)
     assert [len(found.folder.all_images) for found in layout.classes] == [4, 3]
     assert "6 files (a mask" in layout.remarks[0]

@@ -8,12 +8,12 @@ from clients.attacks.backdoor import Backdoor
 from clients.data.examples import Examples
 from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
+from clients.data.reading import Reading
 from clients.data.screen import Screen
 from clients.errors import DataError
 from clients.tables.files import table_of
 from clients.tables.folders import table_files
 from clients.tables.reader import read_tables
-from clients.tables.reading import Reading
 from clients.tables.rows import Columns
 from clients.tables.spec import TableSpec
 from clients.tables.suspects import suspect_columns

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from clients.client import Client
 from clients.models import zoo
 from clients.models.cnn import cnn
 from clients.models.resnet import resnet18, resnet56
 from clients.quantum.model import QuantumModel
+from clients.training.client import Client
 from clients.training.jobs import Job, Placed, Recipe, epochs, normalise
 from clients.training.plain import PlainPath, seeded, weights_of
 from clients.training.stacked import StackedPath

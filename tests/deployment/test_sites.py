@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hedgerow
-from clients.data.specs import Task
+from clients.specs import Task
 from edge.messages import Envelope, RoundRequest
 from edge.transport.codec import wrapped
 from fl_app.deploy.client import Client
