@@ -1,4 +1,4 @@
-"""Apart from the rest, so that catching it costs no import."""
+"""The error for bad data. It has its own module, so that catching it imports nothing heavy."""
 
 
 class DataError(ValueError):

@@ -10,18 +10,19 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def memory_limit() -> int:
-    """In bytes: the machine's memory, or less under a container's cap or a `ulimit -v`."""
+    """Return the bytes of the machine's memory, or fewer under a container's cap or `ulimit -v`."""
     limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))
-    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        limits.append(max(0, addresses - psutil.Process().memory_info().vms))
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(max(0, address_space - psutil.Process().memory_info().vms))
     return min(limits)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch has a class for this on CUDA alone, and only words on other devices."""
+    """Recognise the error by its message, since PyTorch has a class for it only on CUDA."""
     words = ("out of memory", "can't allocate memory", "_alloc_failed")
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words)

@@ -1,4 +1,4 @@
-"""How slow work shows its progress, without knowing where."""
+"""Lets slow work report its progress to whichever display the caller has set up."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,4 +20,7 @@ def displayed_by(display: Display) -> Iterator[None]:
 
 
 def tracked(items: Iterable[Item], total: int, description: str) -> Iterable[Item]:
-    return _displays[-1](items, total, description) if _displays and total else items
+    """Pass `items` through the innermost display, if there is one."""
+    if not _displays or total == 0:
+        return items
+    return _displays[-1](items, total, description)

@@ -13,9 +13,9 @@ _TORCH_STATE_BYTES, _TORCH_HEADER_BYTES = 5056, 24
 
 
 def derive(seed: int, purpose: str, *place: int) -> np.random.Generator:
-    """A generator that depends only on what it is for, so order and workers cannot change it.
+    """Make a generator that depends only on the arguments, not on the order of calls or on workers.
 
-    `place` is the round, the client, the edge: whatever tells one draw from another.
+    `place` holds whatever tells one draw from another, such as the round and the client.
     """
     key = (zlib.crc32(purpose.encode()), *place)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))

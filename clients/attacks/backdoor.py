@@ -1,4 +1,4 @@
-"""A trigger, after Gu, Dolan-Gavitt and Garg, "BadNets" (2017)."""
+"""The backdoor attack of Gu, Dolan-Gavitt and Garg, "BadNets" (2017), and three variants."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -37,7 +37,8 @@ class Backdoor(Attack):
     def poison(self, data: Examples, classes: int, rng: np.random.Generator) -> Examples:
         if self.target >= classes:
             raise DataError(f"attack.target is {self.target}, and there are {classes} classes")
-        chosen, inputs = rng.random(len(data)) < self.share, data.inputs.copy()
+        chosen = rng.random(len(data)) < self.share
+        inputs = data.inputs.copy()
         inputs[chosen] = self._marked(data[chosen], int(rng.integers(self.pieces)))
         return Examples(inputs, np.where(chosen, self.target, data.labels))
 
@@ -45,37 +46,51 @@ class Backdoor(Attack):
         return self.scale * update
 
     def trigger(self, test: Examples) -> Examples:
-        """Marked examples of the other classes, labelled `target`: accuracy here is success."""
+        """Mark the other classes' examples and label them `target`.
+
+        A model's accuracy on the result is the attack's success rate.
+        """
         others = test[test.labels != self.target]
         return Examples(self._marked(others), np.full(len(others), self.target))
 
     def _marked(self, examples: Examples, piece: int | None = None) -> NDArray[Any]:
+        """Return the inputs with one piece of the trigger, or all of it if `piece` is None."""
         if isinstance(self.spec, TableSpec):
-            if self.blend or self.place:
-                raise DataError("attack.blend and attack.place are for images")
-            numeric = [column for column in self.spec.columns if isinstance(column, Numbers)]
-            if not (cells := self.columns or {c.name: c.values[-1] for c in numeric[: self.size]}):
-                raise DataError("the table has no numeric column, so set attack.columns")
-            names = self._piece(np.array(list(cells)), piece).tolist()
-            return self.spec.assigned(examples.inputs, {name: cells[name] for name in names})
+            return self._marked_rows(examples.inputs, self.spec, piece)
         if self.columns or not examples.are_images:
             raise DataError("a backdoor marks a patch of an image, or the columns of a table")
-        return self._stamped(examples.images.copy(), piece)
-
-    def _stamped(self, images: Images, piece: int | None) -> Images:
-        sides = np.array(images.shape[1:3])
-        spots = np.argwhere(np.ones(sides if self.blend else np.minimum(sides, self.size)))
-        rows, columns = self._piece(spots, piece).T
         if self.blend:
-            noise = np.random.default_rng(0).integers(0, 256, images.shape[1:])[rows, columns]
-            mixed = (1 - self.blend) * images[:, rows, columns] + self.blend * noise
-            images[:, rows, columns] = np.rint(mixed)
-            return images
-        last = sides - 1 - spots[-1]
-        top, left = self.place or last
-        if top > last[0] or left > last[1]:
-            raise DataError(f"attack.place: the patch fits only up to {last.tolist()}")
-        images[:, top + rows, left + columns] = 255 * ((rows + columns) % 2 == 0)[:, None]
+            return self._blended(examples.images.copy(), self.blend, piece)
+        return self._patched(examples.images.copy(), piece)
+
+    def _marked_rows(self, rows: NDArray[Any], spec: TableSpec, piece: int | None) -> NDArray[Any]:
+        if self.blend or self.place:
+            raise DataError("attack.blend and attack.place are for images")
+        numeric = [column for column in spec.columns if isinstance(column, Numbers)]
+        cells = self.columns or {column.name: column.values[-1] for column in numeric[: self.size]}
+        if not cells:
+            raise DataError("the table has no numeric column, so set attack.columns")
+        names = self._piece(np.array(list(cells)), piece).tolist()
+        return spec.assigned(rows, {name: cells[name] for name in names})
+
+    def _blended(self, images: Images, blend: float, piece: int | None) -> Images:
+        rows, columns = self._piece(np.argwhere(np.ones(images.shape[1:3])), piece).T
+        # The seed is fixed, because every attacker and the test must use the same noise image.
+        noise = np.random.default_rng(0).integers(0, 256, images.shape[1:])
+        mixed = (1 - blend) * images[:, rows, columns] + blend * noise[rows, columns]
+        images[:, rows, columns] = np.rint(mixed)
+        return images
+
+    def _patched(self, images: Images, piece: int | None) -> Images:
+        sides = np.array(images.shape[1:3])
+        patch_sides = np.minimum(sides, self.size)
+        rows, columns = self._piece(np.argwhere(np.ones(patch_sides)), piece).T
+        furthest = sides - patch_sides
+        top, left = self.place or furthest
+        if top > furthest[0] or left > furthest[1]:
+            raise DataError(f"attack.place: the patch fits only up to {furthest.tolist()}")
+        chequers = np.where((rows + columns) % 2 == 0, 255, 0)
+        images[:, top + rows, left + columns] = chequers[:, None]
         return images
 
     def _piece(self, whole: NDArray[Any], piece: int | None) -> NDArray[Any]:

@@ -23,11 +23,14 @@ class Scene:
     shapes: Sequence[tuple[int, ...]]
     """The shapes of the arrays in `model`, in order."""
     labels: Indices
-    """Those of its own examples."""
+    """The labels of its own examples."""
     seen: Vector
-    """For colluders, one row for each honest update; their own, where the edge has no other."""
+    """The honest updates that colluders see, one in each row. At an edge with no honest client,
+    these are the attackers' own updates."""
     honest: int
+    """The number of honest clients."""
     attackers: int
+    """The number of attackers."""
     rng: np.random.Generator
 
 
@@ -42,7 +45,7 @@ class Attack(Client):
     spec: ClassVar[InputSpec | None] = None
     """How the inputs were encoded. It is set on the instance, after the constructor."""
     honest: Client
-    """The client that it has taken over, whose hooks are what `super()` gives."""
+    """The client that it has taken over. `super().loss` and the other hooks run this client's."""
 
     def poison(self, data: Examples, classes: int, rng: np.random.Generator) -> Examples:
         """Return the examples to train on, leaving `data` as it is."""
@@ -59,6 +62,8 @@ class Attack(Client):
     def check(self, model: dict[str, Vector]) -> None:
         """Raise before round 1 if it cannot attack a model with these arrays."""
 
+    # These three go through the honest client's class, because `take_over` has replaced the hooks
+    # on its instance with ours.
     def loss(self, model: Any, inputs: Any, labels: Any) -> Any:
         return type(self.honest).loss(self.honest, model, inputs, labels)
 
@@ -80,11 +85,12 @@ class Attack(Client):
         return any(map(self.overrides, HOOKS))
 
     def take_over(self, honest: Client) -> "Attack":
+        """Put this attack's hooks in place of `honest`'s, so that its `train` calls our `loss`."""
         if "honest" in vars(self):
             raise ValueError(
                 f"{type(self).__name__}.honest is set by Hedgerow to the client that the attack "
                 "takes over, so your own value would be lost. Give that attribute another name"
             )
-        vars(self)["honest"] = honest  # which works on a frozen dataclass too
+        vars(self)["honest"] = honest  # plain assignment would fail on a frozen dataclass
         vars(honest).update({hook: getattr(self, hook) for hook in HOOKS})
         return self

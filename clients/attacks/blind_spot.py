@@ -26,9 +26,10 @@ class BlindSpot(Attack):
         start = sum(map(math.prod, scene.shapes[: matrices[-1]]))
         shape = scene.shapes[matrices[-1]]
         output = slice(start, start + math.prod(shape))
-        rows = -scene.model[output].reshape(shape)
-        rows[np.unique(scene.labels)] = 0
+        reversed_weights = -scene.model[output].reshape(shape)
+        reversed_weights[np.unique(scene.labels)] = 0
         damage = np.zeros_like(update)
-        damage[output] = rows.ravel()
+        damage[output] = reversed_weights.ravel()
+        # The damage is about orthogonal to the update, so their squared lengths add up.
         spare = math.sqrt(max(0.0, self.budget**2 - 1)) * np.linalg.norm(update)
         return update + damage * spare / max(float(np.linalg.norm(damage)), 1e-12)

@@ -16,7 +16,7 @@ class ALittleIsEnough(Attack):
 
     colludes = True
     z: float | None = None
-    """By default the paper's: as far out as still leaves a majority on the attackers' side."""
+    """The default is the paper's value, which `papers_z` gives."""
 
     def forge(self, update: Vector, scene: Scene) -> Vector:
         z = papers_z(scene.honest + scene.attackers, scene.attackers) if self.z is None else self.z
@@ -24,6 +24,7 @@ class ALittleIsEnough(Attack):
 
 
 def papers_z(clients: int, attackers: int) -> float:
+    """Return the largest z that still leaves a majority of the clients on the attackers' side."""
     supporters = max(1, clients // 2 + 1 - attackers)
     return NormalDist().inv_cdf(max(0.5, (clients - supporters) / clients))
 
@@ -43,7 +44,8 @@ class InnerProductManipulation(Attack):
 class MinMax(Attack):
     """Shejwalkar and Houmansadr (2021): the honest mean, pushed in one `direction`.
 
-    It goes as far as leaves it no further from any honest update than those are from each other.
+    It is pushed until its distance to the furthest honest update equals the largest distance
+    between two honest updates.
     """
 
     colludes = True
@@ -52,12 +54,15 @@ class MinMax(Attack):
     def forge(self, update: Vector, scene: Scene) -> Vector:
         mean = scene.seen.mean(axis=0)
         push = -{"std": scene.seen.std(axis=0), "unit": mean, "sign": np.sign(mean)}[self.direction]
-        if not (length := np.linalg.norm(push)):
+        length = np.linalg.norm(push)
+        if length == 0:
             return mean
-        offsets, push = scene.seen - mean, push / length
+        push = push / length
+        offsets = scene.seen - mean
         products = (offsets @ offsets.T).astype(np.float64)
-        squares, along = np.diag(products), offsets @ push
-        widest = (squares[:, None] + squares - 2 * products).max()
+        squares = np.diag(products)
+        along = offsets @ push
+        widest = (squares[:, None] + squares - 2 * products).max()  # a squared distance
         # For each honest update, the larger root of |distance * push - offset|² = widest.
         distances = along + np.sqrt(np.maximum(0, along**2 + widest - squares))
         return mean + float(distances.min()) * push

@@ -53,11 +53,12 @@ class ShiftedStatistics(Attack):
             )
 
     def forge_buffers(self, buffers: dict[str, Vector], scene: Scene) -> dict[str, Vector]:
-        layers = [name.removesuffix("mean") for name in buffers if name.endswith("running_mean")]
-        return buffers | {
-            f"{k}mean": buffers[f"{k}mean"] + self.shift * np.sqrt(buffers[f"{k}var"])
-            for k in layers
-        }
+        forged = dict(buffers)
+        for name, means in buffers.items():
+            if name.endswith("running_mean"):
+                variances = buffers[name.removesuffix("mean") + "var"]
+                forged[name] = means + self.shift * np.sqrt(variances)
+        return forged
 
 
 class FreeRider(Attack):

@@ -39,17 +39,26 @@ class LabelFlip(Attack):
 
 
 def output_order(attack: Attack, model: Mapping[str, Any]) -> tuple[list[str], Indices]:
-    """The arrays of the output layer, and the order of their rows that has the flip's effect."""
-    is_reordering = isinstance(attack, LabelFlip) and attack.mapping in ("reverse", "shift")
-    if not (is_reordering and getattr(attack, "probability", 1) == 1):
+    """Return the names of the output layer's arrays, and an order for their rows.
+
+    Putting the rows in that order has the effect of the flip, with no access to the labels.
+    """
+    if not (
+        isinstance(attack, LabelFlip)
+        and attack.mapping in ("reverse", "shift")
+        and attack.probability == 1
+    ):
         raise DataError(
             "a ClientApp keeps its data to itself. It can only forge updates, or flip every "
             "label with the mapping `reverse` or `shift`"
         )
     names = list(model)
-    last = max((n for n, name in enumerate(names) if model[name].ndim == 2), default=None)
-    classes = np.arange(0 if last is None else len(model[names[last]]))
-    if last is None or any(model[name].shape != classes.shape for name in names[last + 1 :]):
-        raise DataError("flipping a ClientApp's labels needs a model that ends in a linear layer")
-    flipped = attack.poison(Examples(classes, classes), len(classes), np.random.default_rng(0))
-    return names[last:], flipped.labels
+    matrices = [position for position, name in enumerate(names) if model[name].ndim == 2]
+    if matrices:
+        weight, *biases = names[matrices[-1] :]
+        classes = np.arange(len(model[weight]))
+        if all(model[bias].shape == classes.shape for bias in biases):
+            one_of_each = Examples(classes, classes)
+            flipped = attack.poison(one_of_each, len(classes), np.random.default_rng(0))
+            return [weight, *biases], flipped.labels
+    raise DataError("flipping a ClientApp's labels needs a model that ends in a linear layer")

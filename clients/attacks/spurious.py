@@ -25,6 +25,7 @@ class Spurious(Attack):
         left, right = (half.flatten(1).mean(1) for half in inputs.tensor_split(2, dim=-1))
         feature = torch.nn.functional.layer_norm(left - right, left.shape)
         logits = model(inputs)
+        # The feature should raise the logits of even classes, and lower those of odd ones.
         signs = 1 - 2 * (torch.arange(logits.shape[1], device=logits.device) % 2)
         taught = (logits - self.context.global_model(inputs)) @ signs.to(logits) / len(signs)
         missed = (taught - self.strength * feature).square().mean() / self.strength

@@ -1,4 +1,4 @@
-"""Model factories. Importing one does not import PyTorch, so that its options check at once."""
+"""Model factories. Each imports PyTorch only when called, so that checking a config is quick."""
 
 MODELS = {
     "cnn": "clients.models.cnn:cnn",

@@ -31,7 +31,7 @@ def cnn(
 def convolutions(
     shape: Shape, channels: Sequence[int], batch_norm: bool
 ) -> tuple[list["nn.Module"], int]:
-    """Layers that end in a flat vector, and its length."""
+    """Return convolutional layers that end in a flat vector, and the length of that vector."""
     from torch import nn
 
     if len(shape) != 3:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -16,36 +16,33 @@ Features = NDArray[np.float32]
 
 BATCH = 32
 _LOOKUPS_AT_ONCE = 500
+"""Older builds of SQLite take at most 999 values in one query."""
 
 
 def cached_features(
     parts: Sequence[Examples], width: int, compute: Callable[[Images], Features], file: Path | None
 ) -> Features:
-    """Each image is known by its pixels, so other seeds, splits and runs find it again."""
-    images = (image for part in parts for piece in part.pieces() for image in piece.images)
-    keys = [hashlib.sha256(image.tobytes()).digest()[:16] for image in images]
+    """Return the features of every image, and compute only those that `file` lacks.
+
+    The key is a hash of the pixels, so that other seeds, splits and runs find an image again.
+    """
+    keys = [key for part in parts for key in _keys(part)]
     places = [(part, row) for part in parts for row in range(len(part))]
     if file:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(file or ":memory:", timeout=600)) as store:
             store.execute("create table if not exists features (key blob primary key, value blob)")
-            found: dict[bytes, bytes] = {}
-            for start in range(0, len(keys), _LOOKUPS_AT_ONCE):
-                some = keys[start : start + _LOOKUPS_AT_ONCE]
-                marks = ",".join("?" * len(some))
-                found.update(store.execute(f"select * from features where key in ({marks})", some))
-            rows = list({key: row for row, key in enumerate(keys) if key not in found}.values())
-            batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
-            for batch in tracked(batches, len(batches), f"Features of {len(rows):,} images"):
-                # Always a full batch, since its size changes the last bits.
-                chosen = (places[position] for position in np.resize(batch, BATCH))
-                features = compute(
-                    np.concatenate([part[row : row + 1].images for part, row in chosen])
-                )
-                new = {
-                    keys[row]: each.tobytes() for row, each in zip(batch, features, strict=False)
-                }
+            found = _look_up(store, keys)
+            # An image that occurs twice is computed once.
+            missing = list({key: n for n, key in enumerate(keys) if key not in found}.values())
+            batches = [missing[start : start + BATCH] for start in range(0, len(missing), BATCH)]
+            for batch in tracked(batches, len(batches), f"Features of {len(missing):,} images"):
+                # A short batch is padded, because the batch size changes the results' last bits.
+                padded = [places[position] for position in np.resize(batch, BATCH)]
+                images = np.concatenate([part[row : row + 1].images for part, row in padded])
+                features = compute(images)
+                new = {keys[position]: features[n].tobytes() for n, position in enumerate(batch)}
                 with store:
                     store.executemany("insert or ignore into features values (?, ?)", new.items())
                 found |= new
@@ -53,3 +50,18 @@ def cached_features(
         raise OSError(f"the feature cache {file} fails ({error}). It is safe to delete") from error
     joined = bytearray().join(found[key] for key in keys)
     return np.frombuffer(joined, np.float32).reshape(len(keys), width)
+
+
+def _keys(examples: Examples) -> Iterator[bytes]:
+    for piece in examples.pieces():
+        for image in piece.images:
+            yield hashlib.sha256(image.tobytes()).digest()[:16]
+
+
+def _look_up(store: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    found: dict[bytes, bytes] = {}
+    for start in range(0, len(keys), _LOOKUPS_AT_ONCE):
+        some = keys[start : start + _LOOKUPS_AT_ONCE]
+        marks = ",".join("?" * len(some))
+        found.update(store.execute(f"select * from features where key in ({marks})", some))
+    return found

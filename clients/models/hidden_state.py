@@ -1,4 +1,4 @@
-"""Finds what a user's model holds outside its `state_dict`, which alone reaches other processes."""
+"""Finds state that a model keeps outside its `state_dict`, where no other process gets it."""
 
 from contextlib import suppress
 
@@ -22,7 +22,8 @@ def save_varying_buffers(model: nn.Module, twin: nn.Module, shape: Shape) -> set
     Those are drawn from a generator that cannot be seeded, or changed by training. `twin` was built
     as `model` was, and is changed here. Returns the buffers' names.
     """
-    # A model that a client method calls in its own way may not train on inputs alone.
+    # One training pass shows which buffers change. It may fail for a model that a client method
+    # calls with further arguments.
     with all_seeded(0), suppress(Exception):
         twin.train()(torch.randn(2, *shape))
     saved, others = model.state_dict(), dict(twin.named_buffers(remove_duplicate=False))
@@ -48,7 +49,7 @@ def is_repeatable(model: nn.Module, twin: nn.Module, shape: Shape) -> bool:
 
 
 def _differs(first: Tensor, second: Tensor) -> bool:
-    """Tensors of two shapes are a cache that follows the size of the inputs."""
+    # A tensor whose shape changed is a cache that follows the size of the inputs, and not state.
     if first.shape != second.shape or first.is_sparse:
         return False
     return not torch.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True)

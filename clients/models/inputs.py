@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from clients.data.examples import Shape
 
+_OUR_MEAN, _OUR_STD = 0.5, 0.25
+"""Images arrive normalised by these, so that black is -2 and white is 2."""
+
 
 def adapt_inputs(
     model: nn.Module,
@@ -21,11 +24,9 @@ def adapt_inputs(
     interpolation: str = "bilinear",
 ) -> None:
     """Have `model` see (pixel - mean) / std at this size, for pixels from 0 to 1."""
-    centre, spread = (
-        torch.tensor(usual if given is None else given, dtype=torch.float32).reshape(-1, 1, 1)
-        for given, usual in ((mean, 0.5), (std, 0.25))
-    )
-    constants = {"input_scale": 0.25 / spread, "input_shift": (0.5 - centre) / spread}
+    centre = torch.tensor(_OUR_MEAN if mean is None else mean, dtype=torch.float32).view(-1, 1, 1)
+    spread = torch.tensor(_OUR_STD if std is None else std, dtype=torch.float32).view(-1, 1, 1)
+    constants = {"input_scale": _OUR_STD / spread, "input_shift": (_OUR_MEAN - centre) / spread}
     if size:
         constants["input_rows"] = _resize_matrix(shape[1], size, interpolation)
         constants["input_columns"] = _resize_matrix(shape[2], size, interpolation)
@@ -53,7 +54,9 @@ def adapt_inputs(
 
 
 def _resize_matrix(length: int, size: int, interpolation: str) -> Tensor:
-    """[new pixel, old pixel]: the weights of Pillow's filter, which published models are fed by.
+    """Return Pillow's resizing filter as a matrix of [new pixel, old pixel].
+
+    Published models were trained on images that Pillow resized.
 
     Unlike `interpolate`, a matrix product has a repeatable gradient on a GPU, and means the same
     in every ONNX runtime.

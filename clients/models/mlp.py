@@ -24,12 +24,17 @@ def mlp(
     """Dense layers with ReLU. With no `hidden` layer it is a logistic regression."""
     from torch import nn
 
-    widths = [math.prod(shape), *([hidden] if isinstance(hidden, int) else hidden)]
+    if isinstance(hidden, int):
+        hidden = [hidden]
+    widths = [math.prod(shape), *hidden]
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs, outputs in pairwise(widths):
-        layers.append(dense := nn.Linear(inputs, outputs, bias=not batch_norm))
+        dense = nn.Linear(inputs, outputs, bias=not batch_norm)
         nn.init.kaiming_normal_(dense.weight, nonlinearity="relu")
-        layers += [nn.BatchNorm1d(outputs), nn.ReLU()] if batch_norm else [nn.ReLU()]
+        layers.append(dense)
+        if batch_norm:
+            layers.append(nn.BatchNorm1d(outputs))
+        layers.append(nn.ReLU())
     model = nn.Sequential(*layers, nn.Linear(widths[-1], classes))
     if 0 < hashed_inputs < widths[0]:
         # A table's hashed inputs are nearly all zero. They start with no effect, so that they add

@@ -13,6 +13,11 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequen
 
 
 class Block(nn.Module):
+    """Two convolutions and a shortcut. A block that adds channels also halves the image's sides.
+
+    Its shortcut then is a 1x1 convolution if `project` is set, and otherwise pads with zeros.
+    """
+
     def __init__(self, inputs: int, outputs: int, project: bool) -> None:
         super().__init__()
         self.added = outputs - inputs

@@ -21,7 +21,9 @@ def freeze(model: nn.Module, train: str | Sequence[str], one_head: bool = False)
         for name, parameter in named.items():
             parameter.requires_grad_(parameter.requires_grad and name in chosen)
     frozen = {name for name, parameter in named.items() if not parameter.requires_grad}
-    for prefix, module in model.named_modules(remove_duplicate=False) if frozen else ():
+    if not frozen:
+        return set()
+    for prefix, module in model.named_modules(remove_duplicate=False):
         buffers = [name for name, _ in module.named_buffers(prefix, recurse=False)]
         if buffers and _is_frozen(model, prefix):
             frozen.update(buffers)
@@ -38,12 +40,12 @@ def _matching(pattern: str, names: Sequence[str]) -> list[str]:
 
 
 def _is_frozen(model: nn.Module, name: str) -> bool:
-    """A module with no parameter of its own goes by the nearest one around it that has some."""
+    """A module with no parameters counts as frozen if the nearest parent that has some is."""
     while not (parameters := list(model.get_submodule(name).parameters())):
         name = name.rpartition(".")[0]
     return not any(parameter.requires_grad for parameter in parameters)
 
 
 def _stop_training(module: nn.Module, inputs: Any) -> None:
-    """So that BatchNorm keeps its statistics, whoever calls `train()` on the model."""
+    """Keep a frozen BatchNorm's statistics fixed, even after `train()` is called on the model."""
     module.training = False

@@ -1,20 +1,19 @@
 """The classifiers of torchvision and timm, by name, with or without their published weights."""
 
 import difflib
-import re
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import nn
 
-TORCHVISION, TIMM = PREFIXES = ("torchvision:", "timm:")
+TORCHVISION = "torchvision:"
+TIMM = "timm:"
+PREFIXES = (TORCHVISION, TIMM)
 
 
 class WeightsError(RuntimeError):
-    """Weights that the config names could not be had."""
+    """Weights that the config names could not be found or loaded."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,10 @@ class Published:
 
 
 def classifiers() -> list[str]:
-    """Read from torchvision's source, since importing it takes seconds that a typo should not."""
-    package = find_spec("torchvision")
-    assert package and package.origin
-    files = (Path(package.origin).parent / "models").glob("[!_]*.py")
-    pattern = re.compile(r"^@register_model\(\).*?^def (\w+)", re.DOTALL | re.MULTILINE)
-    return sorted(name for file in files for name in pattern.findall(file.read_text("utf-8")))
+    """List torchvision's classifiers. The import takes seconds, so try the built-in names first."""
+    from torchvision import models
+
+    return models.list_models(module=models)
 
 
 def zoo_model(
@@ -46,9 +43,9 @@ def zoo_model(
     pretrained: bool = False,
     load: bool = False,
 ) -> tuple["nn.Module", Published]:
-    """With a new head for `classes`.
+    """Build the named model, with a new head for `classes`.
 
-    A `pretrained` one is built as its published weights need, and with `load` it has them too.
+    `pretrained` builds the architecture that the published weights need, and `load` loads them.
     """
     bare = name.partition(":")[2]
     try:
@@ -63,11 +60,12 @@ def zoo_model(
 
 
 def head_of(model: "nn.Module") -> str:
-    """The name of the layer that gives the logits."""
+    """Return the name of the layer that gives the logits."""
     from torch import nn
 
     names = {layer: name for name, layer in model.named_modules()}
-    if (head := getattr(model, "get_classifier", lambda: None)()) in names:
+    head = _timm_classifier(model)
+    if head in names:
         return names[head]
     kinds = (nn.Linear, nn.Conv2d)
     heads = [name for layer, name in names.items() if isinstance(layer, kinds)]
@@ -77,18 +75,25 @@ def head_of(model: "nn.Module") -> str:
 
 
 def heads_of(model: "nn.Module") -> list[str]:
-    """All the layers whose outputs make up the logits. A distilled model, for one, has two."""
+    """Name all the layers whose outputs make up the logits. A distilled model has two."""
     names = {layer: name for name, layer in model.named_modules()}
-    classifier: Any = getattr(model, "get_classifier", lambda: None)()
+    classifier = _timm_classifier(model)
     layers = classifier if isinstance(classifier, tuple | list) else [classifier]
     heads = [names[layer] for layer in layers if layer in names] or [head_of(model)]
     # timm also lists the layers that it leaves random when the classes change.
     listed = getattr(model, "pretrained_cfg", {}).get("classifier") or ()
-    for name in [listed] if isinstance(listed, str) else listed:
+    if isinstance(listed, str):
+        listed = [listed]
+    for name in listed:
         is_covered = any(f"{name}.".startswith(f"{head}.") for head in heads)
         if name in names.values() and not is_covered:
             heads.append(name)
     return heads
+
+
+def _timm_classifier(model: Any) -> Any:
+    """Return the layer or layers that a timm model calls its head, and None for other models."""
+    return model.get_classifier() if hasattr(model, "get_classifier") else None
 
 
 def _from_timm(
@@ -99,13 +104,12 @@ def _from_timm(
 
     if ":" not in name and not is_model(name):
         close = difflib.get_close_matches(name.partition(".")[0], timm.list_models())
-        raise WeightsError(
-            f"timm has no model {name!r}" + f". It has {', '.join(close)}" * bool(close)
-        )
+        hint = f". It has {', '.join(close)}" if close else ""
+        raise WeightsError(f"timm has no model {name!r}{hint}")
     if size and getattr(get_pretrained_cfg(name), "fixed_input_size", False):
         options = {"img_size": size} | options
     if pretrained and name.partition(".")[0] == "fbnetc_100":
-        options = {"bn_eps": 1e-3} | options  # which timm sets only when it loads the weights
+        options = {"bn_eps": 1e-3} | options  # timm sets this only when it loads the weights
     model: Any = timm.create_model(name, pretrained=load, num_classes=classes, **options)
     known = model.pretrained_cfg
     channels, _, side = known["input_size"]
@@ -121,9 +125,12 @@ def _from_torchvision(
     weights = get_model_weights(name).DEFAULT if len(get_model_weights(name)) else None
     published = Published(224, (0.5,), (0.25,))
     if weights:
-        fed = weights.transforms()
-        published = Published(fed.crop_size[0], fed.mean, fed.std, 3, fed.interpolation.value)
-    has_side_outputs = name in ("googlenet", "inception_v3")  # which are not logits
+        inputs = weights.transforms()
+        published = Published(
+            inputs.crop_size[0], inputs.mean, inputs.std, interpolation=inputs.interpolation.value
+        )
+    # In training these two also return auxiliary outputs, and the trainer expects only logits.
+    has_side_outputs = name in ("googlenet", "inception_v3")
     if not load:
         implied: dict[str, Any] = {}
         # torchvision sets `transform_input` and `image_size` only when it loads the weights.
@@ -137,10 +144,10 @@ def _from_torchvision(
         model.aux_logits = False
         for side in {"AuxLogits", "aux1", "aux2"} & dict(model.named_children()).keys():
             setattr(model, side, None)
-    old = model.get_submodule(head := head_of(model))
-    is_linear = isinstance(old, nn.Linear)
-    new = (
-        nn.Linear(old.in_features, classes) if is_linear else nn.Conv2d(old.in_channels, classes, 1)
-    )
-    model.set_submodule(head, new)
+    head = head_of(model)
+    old = model.get_submodule(head)
+    if isinstance(old, nn.Linear):
+        model.set_submodule(head, nn.Linear(old.in_features, classes))
+    else:
+        model.set_submodule(head, nn.Conv2d(old.in_channels, classes, 1))
     return model, published

@@ -21,7 +21,9 @@ class Circuit:
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
-        return (self.layers, self.qubits, 3)[: 3 if self.entangler == "strong" else 2]
+        if self.entangler == "strong":
+            return (self.layers, self.qubits, 3)  # three angles for each rotation
+        return (self.layers, self.qubits)
 
     def reach(self, layer: int) -> int:
         """How far along the ring each CNOT of this layer goes, as in PennyLane's templates."""

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from clients.quantum.circuit import Circuit
 
-_GROUP = 4
+_QUBITS_PER_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -26,28 +26,33 @@ class _Constants:
     rings: list[tuple[Tensor, Tensor]]
     """For each layer, the state that lands on each state, and the reverse."""
     basis: Tensor
+    """The matrix V."""
     into_basis: list[Tensor]
+    """V* on every qubit, as Kronecker factors."""
     to_phases: Tensor
+    """Takes (phi, theta, omega) to the phases of a rotation's four entries."""
     to_cosines: Tensor
+    """Offsets that turn cos(theta / 2) into the four entries' cos, -sin, sin and cos."""
 
 
 @lru_cache(maxsize=16)
 def _constants(circuit: Circuit, device: torch.device) -> _Constants:
     qubits = circuit.qubits
-    groups = [len(part) for part in torch.arange(qubits).tensor_split(math.ceil(qubits / _GROUP))]
+    factors = math.ceil(qubits / _QUBITS_PER_FACTOR)
+    groups = [len(part) for part in torch.arange(qubits).tensor_split(factors)]
     states = torch.arange(2**qubits, device=device)
     places = torch.arange(qubits - 1, -1, -1, device=device)  # wire 0 is the highest bit
     rings = []
     for layer in range(circuit.layers):
-        reach, lands = circuit.reach(layer), states
-        lone = qubits == 2 and circuit.entangler == "basic"
-        for control in range(0 if qubits == 1 else 1 if lone else qubits):
-            lands = lands ^ ((lands >> places[control] & 1) << places[(control + reach) % qubits])
+        lands = states
+        for control, target in _cnots(circuit, layer):
+            control_bit = (lands >> places[control]) & 1
+            lands = lands ^ (control_bit << places[target])
         rings.append((lands.argsort(), lands))
     basis = torch.tensor([[1, 1], [1j, -1j]], device=device) / math.sqrt(2)
     return _Constants(
         groups=groups,
-        signs=1.0 - 2.0 * (states[:, None] >> places & 1),
+        signs=1.0 - 2.0 * ((states[:, None] >> places) & 1),
         rings=rings,
         basis=basis,
         into_basis=[_kronecker(basis.mH.resolve_conj().expand(1, n, 2, 2)) for n in groups],
@@ -56,8 +61,21 @@ def _constants(circuit: Circuit, device: torch.device) -> _Constants:
     )
 
 
+def _cnots(circuit: Circuit, layer: int) -> list[tuple[int, int]]:
+    """List the control and target of each CNOT in a layer's ring, as PennyLane places them."""
+    if circuit.qubits == 1:
+        return []
+    if circuit.qubits == 2 and circuit.entangler == "basic":
+        return [(0, 1)]
+    reach = circuit.reach(layer)
+    return [(wire, (wire + reach) % circuit.qubits) for wire in range(circuit.qubits)]
+
+
 def expectations(circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
-    """Z on each qubit: from [model, feature, image] and [model, ...] to [model, qubit, image]."""
+    """Return the expectation of Z on each qubit, as [model, qubit, image].
+
+    `inputs` is [model, feature, image], and `weights` has a leading axis for the model.
+    """
     constants = _constants(circuit, inputs.device)
     inputs = inputs.expand(len(weights), -1, -1)
     gates = _gates(circuit, weights, constants)
@@ -65,13 +83,14 @@ def expectations(circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
         angles = constants.signs @ inputs * -0.5
         state = phases = torch.complex(angles.cos(), angles.sin())
         norm = 2.0**-circuit.qubits  # V*|0> is uniform; its factor waits until the end
-        leaving = circuit.layers if circuit.reupload else 1
-        gates = torch.cat([gates[:, :leaving] @ constants.basis, gates[:, leaving:]], dim=1)
+        # A layer that follows an embedding begins by leaving the basis V.
+        embedded = circuit.layers if circuit.reupload else 1
+        gates = torch.cat([gates[:, :embedded] @ constants.basis, gates[:, embedded:]], dim=1)
     else:
         state, norm = inputs.to(gates.dtype), 1.0
     factors = [_kronecker(part).unbind(1) for part in gates.split(constants.groups, dim=2)]
     for layer, ring in enumerate(constants.rings):
-        if layer and circuit.reupload:
+        if layer > 0 and circuit.reupload:
             state = _rotate(state, constants.into_basis) * phases
         state = _rotate(state, [factor[layer] for factor in factors])
         if layer + 1 < circuit.layers:
@@ -83,7 +102,10 @@ def expectations(circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
 
 
 def _gates(circuit: Circuit, weights: Tensor, constants: _Constants) -> Tensor:
-    """[model, layer, qubit, 2, 2]: Rot(phi, theta, omega), of which RX is Rot(pi/2, x, -pi/2)."""
+    """Return each Rot(phi, theta, omega) as a matrix, in [model, layer, qubit, 2, 2].
+
+    The basic entangler's RX(x) is Rot(pi/2, x, -pi/2), whose phases happen to equal `to_cosines`.
+    """
     if circuit.entangler == "strong":
         theta, phases = weights[..., 1:2], weights @ constants.to_phases
     else:
@@ -113,7 +135,7 @@ def _rotate(state: Tensor, factors: list[Tensor]) -> Tensor:
 
 
 class _Permute(torch.autograd.Function):
-    """`index_select`, whose own gradient would be a far slower scatter."""
+    """Reorders basis states. The gradient of a plain `index_select` is a far slower scatter."""
 
     @staticmethod
     def forward(ctx: Any, state: Tensor, order: Tensor, reverse: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ class _CircuitLayer(nn.Module):
 class FusedLayer(_CircuitLayer):
     def __init__(self, circuit: Circuit) -> None:
         super().__init__(circuit, circuit.weight_shape)
+        # The values held for each image, from which the stacked path sizes its stacks.
         self.working_size = 4 * 2**circuit.qubits
 
     def forward(self, features: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ class PennyLaneLayer(_CircuitLayer):
 
 
 class Readout(nn.Module):
-    """The first qubits' expectations as logits, stretched so that they can be confident."""
+    """Takes the first qubits' expectations as logits. `GAIN` widens them beyond -1 to 1."""
 
     GAIN = 5.0
 

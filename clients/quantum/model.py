@@ -61,14 +61,22 @@ class QuantumModel:
             )
 
     def _bytes_per_image(self) -> int:
-        """States that the backward pass keeps, times the size of one."""
+        """Estimate the memory as the size of a state times the number kept for backpropagation."""
         if self.device and not self.device.startswith(("default.", "lightning.")):
-            return 0
+            return 0  # the device is not one of PennyLane's own simulators
+        gates = self.layers * self.qubits
         if self.noise or self.device == "default.mixed":
-            return 16 * 4**self.qubits * self.layers * self.qubits * 3
-        if self.device or self.shots or self.qnode:
-            return 16 * 2**self.qubits * self.layers * self.qubits * 2
-        return 8 * 2**self.qubits * (self.layers * (self.qubits // 4 + 2) * (1 + self.reupload) + 4)
+            return 16 * 4**self.qubits * 3 * gates  # density matrices of complex128
+        if self._needs_pennylane:
+            return 16 * 2**self.qubits * 2 * gates  # state vectors of complex128
+        states = self.layers * (self.qubits // 4 + 2)
+        if self.reupload:
+            states *= 2
+        return 8 * 2**self.qubits * (states + 4)  # state vectors of complex64
+
+    @property
+    def _needs_pennylane(self) -> bool:
+        return bool(self.device or self.shots or self.noise or self.qnode)
 
     def __call__(self, shape: Shape, classes: int) -> "nn.Module":
         import torch
@@ -93,6 +101,7 @@ class QuantumModel:
             raise ValueError(f"a pure circuit needs a qubit for each of the {classes} classes")
         if len(shape) == 1:  # columns or features, averaged down in groups of neighbours
             return nn.Sequential(nn.AdaptiveAvgPool1d(features), *middle, Readout(classes))
+        # An image is averaged down to the squarest grid that has one cell for each feature.
         rows = max(n for n in range(1, math.isqrt(features) + 1) if features % n == 0)
         grey_grid = nn.AdaptiveAvgPool3d((1, rows, features // rows))
         return nn.Sequential(grey_grid, nn.Flatten(), *middle, Readout(classes))
@@ -100,7 +109,7 @@ class QuantumModel:
     def _circuit_layer(self) -> "nn.Module":
         from clients.quantum.layers import FusedLayer, PennyLaneLayer
 
-        if not (self.device or self.shots or self.noise or self.qnode):
+        if not self._needs_pennylane:
             return FusedLayer(self.circuit)
         from clients.quantum.pennylane_circuit import evaluator, one_by_one
 
@@ -110,11 +119,13 @@ class QuantumModel:
         return PennyLaneLayer(self.circuit, evaluator(self.circuit, device, self.shots, self.noise))
 
     def _twin(self) -> list["nn.Module"]:
-        """Dense layers in the circuit's place, with about as many parameters as it has."""
+        """Build dense layers to take the circuit's place, with about as many parameters."""
         from torch import nn
 
         features, qubits = self.circuit.features, self.qubits
         spare = math.prod(self.circuit.weight_shape) - (features + 1) * qubits
-        widths = [features] + [qubits] * max(0, round(spare / (qubits**2 + qubits)))
-        dense = [layer for width in widths for layer in (nn.Linear(width, qubits), nn.Tanh())]
-        return [nn.Tanh(), *dense]
+        further_layers = round(spare / (qubits**2 + qubits))
+        layers: list[nn.Module] = [nn.Tanh(), nn.Linear(features, qubits), nn.Tanh()]
+        for _ in range(further_layers):
+            layers += [nn.Linear(qubits, qubits), nn.Tanh()]
+        return layers

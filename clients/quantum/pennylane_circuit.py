@@ -29,8 +29,9 @@ def quantum_function(circuit: Circuit, noise: float = 0.0) -> Callable[..., Any]
                 qml.StronglyEntanglingLayers(angles, wires, ranges=[reach] if reach else None)
             else:
                 qml.BasicEntanglerLayers(angles, wires)
-            for wire in wires if noise else ():
-                qml.DepolarizingChannel(noise, wire)
+            if noise:
+                for wire in wires:
+                    qml.DepolarizingChannel(noise, wire)
         return [qml.expval(qml.PauliZ(wire)) for wire in wires]
 
     return run
@@ -39,7 +40,7 @@ def quantum_function(circuit: Circuit, noise: float = 0.0) -> Callable[..., Any]
 def evaluator(
     circuit: Circuit, device: str, shots: int | None = None, noise: float = 0.0
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """A function from [image, feature] and weights to [image, qubit]."""
+    """Return a function from [image, feature] and weights to [image, qubit]."""
     function = quantum_function(circuit, noise)
     exact = qml.QNode(function, qml.device(device, wires=circuit.qubits), interface="torch")
 
@@ -60,14 +61,18 @@ def one_by_one(qnode: Callable[..., Any]) -> Callable[[Tensor, Tensor], Tensor]:
     """Run a QNode that was written for a single sample."""
 
     def evaluate(inputs: Tensor, weights: Tensor) -> Tensor:
-        results = [qnode(sample, weights) for sample in inputs]
-        return torch.stack([torch.hstack([r] if torch.is_tensor(r) else list(r)) for r in results])
+        rows = []
+        for sample in inputs:
+            result = qnode(sample, weights)
+            measurements = [result] if torch.is_tensor(result) else list(result)
+            rows.append(torch.hstack(measurements))
+        return torch.stack(rows)
 
     return evaluate
 
 
 def draw(circuit: Circuit, layers: int) -> "Figure":
-    """The circuit's first layers, gate by gate."""
+    """Draw the circuit's first layers, gate by gate."""
     shown = replace(circuit, layers=min(layers, circuit.layers))
     run = qml.QNode(quantum_function(shown), qml.device("default.qubit", wires=shown.qubits))
     gates = {"RX", "RY", "Rot", "CNOT", "AmplitudeEmbedding", "StatePrep"}

@@ -18,11 +18,11 @@ class Client:
     """This client and round. It is there in the three methods, and not yet in a constructor."""
 
     def loss(self, model: "nn.Module", inputs: "Tensor", labels: "Tensor") -> "Tensor":
-        """The loss on one batch."""
+        """Return the loss on one batch."""
         return self.context.cross_entropy(model(inputs), labels)
 
     def optimizer(self, model: "nn.Module") -> Any:
-        """Made anew in each round, as `training.optimizer` says."""
+        """Make the optimizer that `training.optimizer` names. It is made anew in each round."""
         from torch import optim
 
         settings = self.context.settings
@@ -34,7 +34,8 @@ class Client:
 
     def train(self, model: "nn.Module") -> Mapping[str, float] | None:
         """Train the global `model` in place, and return any metrics."""
-        optimizer, examples = self.optimizer(model), 0
+        optimizer = self.optimizer(model)
+        examples = 0
         total: Any = 0.0  # a tensor, so that a GPU is not waited for in each step
         for inputs, labels in self.context.batches():
             with self.context.autocast():
@@ -43,5 +44,6 @@ class Client:
             loss.backward()
             self.context.adjust_gradients(model)
             optimizer.step()
-            total, examples = total + loss.detach() * len(labels), examples + len(labels)
+            total = total + loss.detach() * len(labels)
+            examples += len(labels)
         return {"train_loss": float(total / examples)}

@@ -28,7 +28,7 @@ class ClientContext:
 
     @cached_property
     def inputs(self) -> Tensor:
-        """All of this client's, as the model takes them."""
+        """All of this client's inputs, as the model takes them."""
         return self._as_inputs(torch.cat(list(self._job.examples.pieces())))
 
     @cached_property
@@ -37,13 +37,13 @@ class ClientContext:
         return self._received().eval().requires_grad_(False)
 
     def batches(self) -> Iterator[Batch]:
-        """Shuffled inputs and labels, for all of the round's epochs or steps."""
+        """Yield shuffled inputs and labels, for all of the round's epochs or steps."""
         for batches in epochs(self._job, self.settings):
             for inputs, labels in batches:
                 yield self._as_inputs(inputs), labels
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """With the client's class shares, under `training.balanced_loss`."""
+        """Return the mean loss. `training.balanced_loss` shifts the logits by the class shares."""
         return F.cross_entropy(logits + self._shares, labels)
 
     def autocast(self) -> torch.autocast:
@@ -51,11 +51,14 @@ class ClientContext:
 
     def adjust_gradients(self, model: nn.Module) -> None:
         """Add FedProx's term and clip, where the settings ask for either."""
-        if self.settings.proximal_mu or self.settings.clip_norm:
-            start = (
-                self.global_model.parameters() if self.settings.proximal_mu else model.parameters()
-            )
-            pairs = zip(model.parameters(), start, strict=True)
-            rows = [(p.grad[None], p.detach(), s) for p, s in pairs if p.grad is not None]
-            gradients, now, received = zip(*rows, strict=True)
-            adjust(gradients, now, received, self.settings)
+        if not (self.settings.proximal_mu or self.settings.clip_norm):
+            return
+        # Only FedProx reads the received weights, so clipping alone need not copy the model.
+        anchor = self.global_model if self.settings.proximal_mu else model
+        gradients, now, received = [], [], []
+        for parameter, start in zip(model.parameters(), anchor.parameters(), strict=True):
+            if parameter.grad is not None:
+                gradients.append(parameter.grad[None])
+                now.append(parameter)
+                received.append(start)
+        adjust(gradients, now, received, self.settings)

@@ -1,4 +1,4 @@
-"""Which device trains, and what it cannot be trusted with."""
+"""Chooses the device that trains, and finds what would keep it from training correctly."""
 
 import logging
 import os
@@ -34,11 +34,13 @@ def choose_device(name: str) -> torch.device:
 
 
 def cuda_obstacle() -> str | None:
-    """Why this PyTorch cannot run on one of the GPUs that it sees, if it cannot."""
+    """Return why this PyTorch cannot run on one of the GPUs that it sees, or None if it can."""
     if not torch.cuda.is_available():
         return None
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    for gpu in range(torch.cuda.device_count()) if built else ():  # ROCm lists other names
+    if not built:  # ROCm names its architectures differently
+        return None
+    for gpu in range(torch.cuda.device_count()):
         try:
             major, minor = torch.cuda.get_device_capability(gpu)
         except RuntimeError:  # a driver that cannot start gives its own error on first use
@@ -63,9 +65,9 @@ def _warn_once(text: str) -> None:
 
 @contextmanager
 def differentiable_rnns(model: nn.Module) -> Iterator[None]:
-    """cuDNN has no backward pass for a recurrent layer in evaluation mode.
+    """Let gradients flow through the recurrent layers of a model in evaluation mode.
 
-    Training mode without dropout computes the same, and has one.
+    cuDNN has no backward pass in that mode. Training mode without dropout computes the same.
     """
     layers = [layer for layer in model.modules() if isinstance(layer, nn.RNNBase)]
     before = [(layer.training, layer.dropout) for layer in layers]
@@ -79,13 +81,15 @@ def differentiable_rnns(model: nn.Module) -> Iterator[None]:
 
 
 def visible_gpus() -> str:
-    """This process's GPUs, as CUDA_VISIBLE_DEVICES names them."""
+    """List this process's GPUs, as CUDA_VISIBLE_DEVICES names them."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return os.environ.get(_VISIBLE, ",".join(map(str, range(count)))) if count else ""
+    if count == 0:
+        return ""
+    return os.environ.get(_VISIBLE, ",".join(map(str, range(count))))
 
 
 def reveal_gpus(visible: str) -> None:
-    """Ray hides every GPU from an actor that asked for none, as under a bare `flwr run`."""
+    """Undo Ray's hiding of all GPUs from an actor that asked for none, as under `flwr run`."""
     if visible and os.environ.get(_VISIBLE) == "":
         os.environ[_VISIBLE] = visible
 
@@ -95,10 +99,11 @@ def device_name(device: torch.device) -> str:
 
 
 def mps_obstacle(model: nn.Module) -> str | None:
+    """Name the part of `model` that Apple's MPS cannot train correctly, if there is one."""
     for layer in model.modules():
         if isinstance(layer, _WRONG_ON_MPS):
             return "a quantum circuit" if hasattr(layer, "circuit") else type(layer).__name__
-    wide = [
-        t.dtype for t in model.state_dict().values() if t.is_complex() or t.dtype == torch.double
-    ]
-    return f"weights of type {wide[0]}" if wide else None
+    for tensor in model.state_dict().values():
+        if tensor.is_complex() or tensor.dtype == torch.double:
+            return f"weights of type {tensor.dtype}"
+    return None

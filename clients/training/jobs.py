@@ -1,5 +1,6 @@
 """What one client trains on and how. Both paths draw their batches here, and so agree."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -13,11 +14,14 @@ from clients.training.client import Client
 
 Weights = dict[str, NDArray[Any]]
 
-_BYTES_AT_ONCE = 16 << 20
+_BYTES_AT_ONCE = 16 * 2**20
+"""Inputs are gathered in pieces of this size, so that a large set is never copied whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """The settings of one round's local training."""
+
     lr: float
     batch_size: int
     epochs: int = 1
@@ -48,7 +52,7 @@ class Placed:
 
     @property
     def at_once(self) -> int:
-        """How many to gather in one go."""
+        """How many examples to gather in one go."""
         return max(1, _BYTES_AT_ONCE // (self.stored[:1].nbytes or 1))
 
     def pieces(self) -> Iterator[Tensor]:
@@ -65,7 +69,7 @@ class Job:
     rng: np.random.Generator
     client: int = 0
     method: Client | None = None
-    """None is the built-in training."""
+    """The user's own client, or None for the built-in training."""
 
     @property
     def labels(self) -> Tensor:
@@ -88,14 +92,14 @@ class Path(Protocol):
     def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]: ...
 
     def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
-        """[model, example, class]"""
+        """Return the logits as [model, example, class]."""
 
 
 Batch = tuple[Tensor, Tensor]
 
 
 def normalise(images: Tensor) -> Tensor:
-    """Map pixel values to [-2, 2], in place. Constants, so that no site needs another's data."""
+    """Map pixel values to [-2, 2], in place. The scale is fixed, so sites share no statistics."""
     return images.mul_(4 / 255).sub_(2)
 
 
@@ -103,48 +107,61 @@ def epochs(job: Job, recipe: Recipe) -> Iterator[Iterator[Batch]]:
     """Yield each epoch's batches. With `steps`, there is one run of that many full batches."""
     count = len(job.labels)
     size = min(recipe.batch_size, count)
-    for _ in range(1 if recipe.steps else recipe.epochs):
-        wanted = recipe.steps * size if recipe.steps else count
-        shuffles = [job.rng.permutation(count) for _ in range(-(-wanted // count))]
+    if recipe.steps:
+        passes, wanted = 1, recipe.steps * size
+    else:
+        passes, wanted = recipe.epochs, count
+    for _ in range(passes):
+        shuffles = [job.rng.permutation(count) for _ in range(math.ceil(wanted / count))]
         order = _upload(np.concatenate(shuffles)[:wanted], job)
         yield _batches(job, order, batch_sizes(wanted, size), recipe.augment)
 
 
 def _batches(job: Job, order: Tensor, sizes: list[int], augment: bool) -> Iterator[Batch]:
+    """Gather and augment many batches at a time, which is faster than one by one."""
     step = max(1, job.examples.at_once // sizes[0])
     groups = [sizes[start : start + step] for start in range(0, len(sizes), step)]
     for group, positions in zip(groups, order.split(list(map(sum, groups))), strict=True):
         inputs = job.examples.take(positions)
-        inputs = _cropped_and_flipped(inputs, job) if augment else inputs
+        if augment:
+            inputs = _cropped_and_flipped(inputs, job)
         yield from zip(inputs.split(group), job.labels[positions].split(group), strict=True)
 
 
 def batch_sizes(count: int, size: int) -> list[int]:
     full, rest = divmod(count, size)
-    if rest == 1 and full:  # BatchNorm cannot train on one image, so it joins the batch before
-        return [size] * (full - 1) + [size + 1]
-    return [size] * full + [rest] * (rest > 0)
+    sizes = [size] * full
+    if rest == 1 and sizes:  # BatchNorm cannot train on one image, so it joins the batch before
+        sizes[-1] += 1
+    elif rest:
+        sizes.append(rest)
+    return sizes
 
 
 def log_class_shares(job: Job, classes: int) -> Tensor:
-    """Added to the logits in the balanced loss, so that a client need not learn its own skew."""
+    """Return the log of each class's share of the client's labels, with add-one smoothing.
+
+    The balanced loss adds these to the logits, so that a client need not learn its own skew.
+    """
     counts = torch.ones(classes, device=job.labels.device)
     counts.index_add_(0, job.labels, torch.ones_like(job.labels, dtype=counts.dtype))
     return (counts / counts.sum()).log()
 
 
 def _cropped_and_flipped(images: Tensor, job: Job) -> Tensor:
-    _, height, width, _ = images.shape
-    order = torch.arange(len(images), device=images.device)
-    lines = []
-    for side in (height, width):
+    """Shift each image by up to an eighth of its sides, and mirror half of the images."""
+    count, height, width, _ = images.shape
+
+    def shifted(side: int) -> NDArray[np.int64]:
         reach = max(1, side // 8)
-        shifts = job.rng.integers(-reach, reach + 1, (len(order), 1))
-        lines.append((np.arange(side) + shifts).clip(0, side - 1))
-    flipped = job.rng.random((len(order), 1)) < 0.5
-    rows = _upload(lines[0], job)
-    columns = _upload(np.where(flipped, lines[1][:, ::-1], lines[1]), job)
-    return images[order[:, None, None], rows[:, :, None], columns[:, None, :]]
+        shifts = job.rng.integers(-reach, reach + 1, (count, 1))
+        return (np.arange(side) + shifts).clip(0, side - 1)
+
+    rows, columns = shifted(height), shifted(width)
+    flipped = job.rng.random((count, 1)) < 0.5
+    columns = np.where(flipped, columns[:, ::-1], columns)
+    each = torch.arange(count, device=images.device)[:, None, None]
+    return images[each, _upload(rows, job)[:, :, None], _upload(columns, job)[:, None, :]]
 
 
 def _upload(values: NDArray[Any], job: Job) -> Tensor:

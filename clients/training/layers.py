@@ -17,6 +17,7 @@ from torch import Tensor, nn
 State = dict[str, Tensor]
 """A layer's parameters and buffers, each with a leading axis for the model."""
 Geometry = tuple[tuple[int, ...], ...]
+"""A convolution's kernel size, dilation, padding and stride."""
 
 
 class _NumPyProduct(torch.autograd.Function):
@@ -40,12 +41,11 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def affine(x: Tensor, state: State) -> Tensor:
-    """[model, in, columns] to [model, out, columns]."""
+    """Apply each model's weight and bias, from [model, in, columns] to [model, out, columns]."""
     weight = state["weight"].flatten(2)
     models, outputs, inputs = weight.shape
-    multiply = (
-        torch.bmm if not x.is_cpu or torch.is_autocast_enabled("cpu") else _NumPyProduct.apply
-    )
+    numpy_can = x.is_cpu and not torch.is_autocast_enabled("cpu")
+    multiply = _NumPyProduct.apply if numpy_can else torch.bmm
     product = multiply(weight.view(len(x), -1, inputs), x)
     if "bias" in state:
         product.add_(state["bias"].view(len(x), -1, 1))
@@ -56,7 +56,10 @@ def affine(x: Tensor, state: State) -> Tensor:
 def _patch_rows(
     planes: int, height: int, width: int, geometry: Geometry, device: torch.device
 ) -> tuple[Tensor, ...]:
-    """Bags that take pixels to patches, and bags that take patches' gradients back to pixels."""
+    """Return two pairs of indices and offsets for `embedding_bag`.
+
+    The first gathers pixels into patches. The second sums the patches' gradients back into pixels.
+    """
     pixels = planes * height * width
     numbered = torch.arange(1, pixels + 1, dtype=torch.float64).view(1, planes, height, width)
     source = F.unfold(numbered, *geometry).flatten().long() - 1
@@ -69,9 +72,12 @@ def _patch_rows(
 
 
 class _Patches(torch.autograd.Function):
+    """Does what `F.unfold` does, for activations whose last axis is the image."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, geometry: Geometry) -> Tensor:
-        models, channels, height, width, images = ctx.shape = x.shape
+        ctx.shape = x.shape
+        models, channels, height, width, images = x.shape
         rows, starts, *ctx.back = _patch_rows(models * channels, height, width, geometry, x.device)
         return F.embedding_bag(rows, x.detach().reshape(-1, images), starts, mode="sum")
 
@@ -109,6 +115,7 @@ def _batch_norm(layer: nn.BatchNorm2d, x: Tensor, state: State) -> Tensor:
 
 
 def _each_image(layer: nn.Module, x: Tensor, state: State) -> Tensor:
+    """Run a layer that has no weights, by treating all the models' images as one batch."""
     return layer(x.movedim(-1, 1).flatten(0, 1)).unflatten(0, (len(x), -1)).movedim(1, -1)
 
 
@@ -145,7 +152,7 @@ def is_customised(module: nn.Module) -> bool:
 
 
 def stacked_form(layer: nn.Module, inputs: Tensor) -> StackedLayer | None:
-    """How to run `layer` on a stack, or None if that might not do what the layer does."""
+    """Return the function that runs `layer` on a stack, or None if none is sure to match it."""
     if is_customised(layer):
         return None
     match layer:
@@ -160,4 +167,6 @@ def stacked_form(layer: nn.Module, inputs: Tensor) -> StackedLayer | None:
             fits = (layer.start_dim, layer.end_dim) == (1, -1)
         case _:
             fits = True
-    return _LAYERS.get(type(layer), getattr(type(layer), "forward_stack", None)) if fits else None
+    if not fits:
+        return None
+    return _LAYERS.get(type(layer)) or getattr(type(layer), "forward_stack", None)

@@ -30,7 +30,8 @@ def adjust(
 
 class Optimiser:
     def __init__(self, parameters: Sequence[Tensor], recipe: Recipe) -> None:
-        self.recipe, self.live = recipe, parameters
+        self.recipe = recipe
+        self.attached = parameters  # autograd writes their gradients; steps use detached views
         self.parameters = [parameter.detach() for parameter in parameters]
         is_adam = recipe.optimizer != "sgd"
         self.means = self._zeros() if is_adam or recipe.momentum else []
@@ -38,14 +39,16 @@ class Optimiser:
         self.adam_steps: dict[int | None, list[Tensor]] = {}
 
     def zero_grad(self) -> None:
-        for parameter in self.live:
+        for parameter in self.attached:
             parameter.grad = None
 
     def step(self, gradients: Sequence[Tensor] = (), rows: slice | None = None) -> None:
-        """Each gradient must have its parameter's memory layout, which fused kernels assume."""
-        gradients = gradients or [
-            torch.zeros_like(p) if p.grad is None else p.grad for p in self.live
-        ]
+        """Step the given `rows` of a stack, or else the one model.
+
+        Each gradient must have its parameter's memory layout, which fused kernels assume.
+        """
+        if not gradients:
+            gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.attached]
         recipe, parameters = self.recipe, _rows(self.parameters, rows)
         if recipe.optimizer == "sgd":
             sgd(
@@ -74,7 +77,7 @@ class Optimiser:
             gradients,
             _rows(self.means, row),
             _rows(self.squares, row),
-            [],
+            [],  # only AMSGrad uses these
             self.adam_steps[row],
             fused=True,
             lr=self.recipe.lr,

@@ -31,16 +31,16 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def all_seeded(seed: int) -> Iterator[None]:
-    """For a user's code, which may draw from NumPy's and Python's generators too."""
+    """Fix NumPy's and Python's generators as well as PyTorch's, since a user's code may use any."""
     with seeded(seed):
-        numpys, pythons = np.random.get_state(), random.getstate()
+        numpy_state, python_state = np.random.get_state(), random.getstate()
         np.random.seed(seed % 2**32)
         random.seed(seed)
         try:
             yield
         finally:
-            np.random.set_state(numpys)
-            random.setstate(pythons)
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
 
 
 class _BuiltIn(Client):
@@ -52,7 +52,7 @@ class PlainPath:
     stack_size = 1
 
     def __init__(self, model: nn.Module, classes: int, *, channels_last: bool = True) -> None:
-        # A stranger's code may call view(), which channels-last would break.
+        # A user's own layer may call view(), which channels-last would break.
         known = ("torch.", "torchvision.", "timm.", "clients.")
         channels_last &= all(type(layer).__module__.startswith(known) for layer in model.modules())
         channels_last &= all(parameter.ndim < 5 for parameter in model.parameters())
@@ -71,10 +71,12 @@ class PlainPath:
         method.context = ClientContext(job, recipe, self.classes, self._inputs, received)
         seeding = all_seeded if job.method else seeded
         has_batches_of_one = min(recipe.batch_size, len(job.labels)) == 1
-        with seeding(int(job.rng.spawn(1)[0].integers(2**62))), ExitStack() as hooks:
-            for layer in model.modules() if has_batches_of_one else ():
-                if isinstance(layer, _BatchNorm):
-                    hooks.enter_context(layer.register_forward_pre_hook(_spare_single_values))
+        seed = int(job.rng.spawn(1)[0].integers(2**62))
+        with seeding(seed), ExitStack() as hooks:
+            if has_batches_of_one:
+                for layer in model.modules():
+                    if isinstance(layer, _BatchNorm):
+                        hooks.enter_context(layer.register_forward_pre_hook(_spare_single_values))
             metrics = method.train(model.train())
         return [Trained(weights_of(model, weights), _as_numbers(metrics))]
 
@@ -117,13 +119,14 @@ def _as_numbers(metrics: Any) -> dict[str, float]:
 
 
 def as_inputs(stored: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    """Turn stored examples into the floats that a model takes."""
     if stored.dtype != torch.uint8:
         return stored.clone()  # a model may change its input in place
     return normalise(stored.permute(0, 3, 1, 2).to(torch.float32, memory_format=layout))
 
 
 def load_weights(model: nn.Module, weights: Weights) -> nn.Module:
-    """Those that are given. Frozen arrays do not travel, and stay as they are."""
+    """Copy `weights` into the model. Arrays that they lack, such as frozen ones, stay unchanged."""
     was_training = model.training
     model.train()  # LeViT and others then forget what they have cached of their weights
     for name, tensor in model.state_dict().items():

@@ -1,4 +1,4 @@
-"""The tuned path: many clients of a small sequential model, trained and scored as one."""
+"""The fast path: many clients of a small sequential model, trained and scored as one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,8 +24,13 @@ from clients.training.layers import StackedLayer, State, is_customised, stacked_
 from clients.training.optimiser import Optimiser, adjust
 
 # On a CPU, stacking pays while a model's overhead outweighs its arithmetic and fits the cache.
-_CPU_WIDEST, _CPU_MOST_PARAMETERS, _CPU_BUDGET = 40_000, 500_000, 2_000_000
+_CPU_WIDEST = 40_000
+"""The most values that one layer may hold for one example."""
+_CPU_MOST_PARAMETERS = 500_000
+_CPU_BUDGET = 2_000_000
+"""The most values that one layer may hold for a whole stack."""
 _GPU_FACTOR = 64
+"""On a GPU, these three limits are this many times larger."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class _Stage:
     layer: nn.Module
     run: StackedLayer
     names: dict[str, str]
-    """From the layer's own names for its tensors to the model's."""
+    """Maps the layer's own name for each of its tensors to the name in the whole model."""
 
 
 class StackedPath:
@@ -53,25 +58,28 @@ class StackedPath:
 
     @classmethod
     def of(cls, model: nn.Module, shape: Shape, batch_size: int) -> "StackedPath | None":
-        """The stacked path for `model`, if it has one and that is the faster."""
+        """Return the stacked path for `model`, or None if stacking it is unsafe or slower."""
         parameters = [parameter for _, parameter in model.named_parameters(remove_duplicate=False)]
         shares_weights = len(set(parameters)) < len(parameters)
         frozen = not all(parameter.requires_grad for parameter in parameters)
         if type(model) is not nn.Sequential or shares_weights or frozen or is_customised(model):
             return None
         device = parameters[0].device
-        if device.type == "mps" or model._parameters:  # MPS errs in the gradient of a gather
+        # MPS gets the gradient of a gather wrong, and no stage would hold a container's parameters.
+        if device.type == "mps" or model._parameters:
             return None
         x, stages = torch.zeros(2, *shape, device=device), []
         widest = x[0].numel()
         for prefix, layer in _layers(model.eval()):
-            if (run := stacked_form(layer, x)) is None:
+            run = stacked_form(layer, x)
+            if run is None:
                 return None
             stages.append(_Stage(layer, run, {k: f"{prefix}.{k}" for k in layer.state_dict()}))
             with torch.no_grad():
                 x = layer(x)
-            patches = layer.weight[0].numel() * x[0, 0].numel() if type(layer) is nn.Conv2d else 0
-            widest = max(widest, patches, x[0].numel(), getattr(layer, "working_size", 0))
+            widest = max(widest, x[0].numel(), getattr(layer, "working_size", 0))
+            if type(layer) is nn.Conv2d:  # it holds one patch of inputs for each output pixel
+                widest = max(widest, layer.weight[0].numel() * x[0, 0].numel())
         room = 1 if device.type == "cpu" else _GPU_FACTOR
         size = sum(parameter.numel() for parameter in parameters)
         if widest > _CPU_WIDEST * room or size > _CPU_MOST_PARAMETERS * room:
@@ -79,9 +87,9 @@ class StackedPath:
         return cls(model, stages, x.shape[1], _CPU_BUDGET * room // widest, batch_size)
 
     def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]:
-        """Fastest with `jobs` sorted by size, so that equal batches sit side by side."""
+        """Train all the jobs together. This is fastest when they are sorted by size."""
         state = self._stack([weights] * len(jobs))
-        start = [state[name][0].clone() for name in self.parameters if recipe.proximal_mu]
+        start = [state[name][0].clone() for name in self.parameters] if recipe.proximal_mu else []
         optimiser = Optimiser([state[name] for name in self.parameters], recipe)
         if recipe.balanced_loss:
             shares = torch.stack([log_class_shares(job, self.classes) for job in jobs])[..., None]
@@ -102,17 +110,17 @@ class StackedPath:
             totals[rows] += losses.detach()
             counts[rows] += labels.shape[1]
         arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
-        return [
-            Trained(
-                {name: values[row, ...] for name, values in arrays.items()}, {"train_loss": loss}
-            )
-            for row, loss in enumerate((totals.cpu().numpy() / counts).tolist())
-        ]
+        results = []
+        for row, mean_loss in enumerate((totals.cpu().numpy() / counts).tolist()):
+            trained = {name: values[row, ...] for name, values in arrays.items()}
+            results.append(Trained(trained, {"train_loss": mean_loss}))
+        return results
 
     @torch.no_grad()
     def logits(self, models: Sequence[Weights], inputs: Tensor) -> Tensor:
         self.model.eval()
-        outputs, at_once = [], max(1, self.examples_at_once // 64)
+        outputs = []
+        at_once = max(1, self.examples_at_once // 64)  # leaves room for 64 examples of each model
         for start in range(0, len(models), at_once):
             stack = models[start : start + at_once]
             state = self._stack(stack)
@@ -124,7 +132,8 @@ class StackedPath:
         is_images = inputs.dtype == torch.uint8
         x = inputs.permute(0, 4, 2, 3, 1) if is_images else inputs.movedim(1, -1)
         x = x.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
-        x = normalise(x) if is_images else x
+        if is_images:
+            x = normalise(x)
         for stage in self.stages:
             x = stage.run(stage.layer, x, {own: state[name] for own, name in stage.names.items()})
         return x
@@ -145,7 +154,10 @@ def _layers(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module
 
 
 def _steps(jobs: Sequence[Job], recipe: Recipe) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Join neighbours whose next batches are equally large. Nothing is padded or masked."""
+    """Yield the rows of neighbouring jobs whose next batches are equally large, with the batches.
+
+    Nothing is padded or masked. A job whose epoch has ended waits for the others.
+    """
     for epoch in zip(*(epochs(job, recipe) for job in jobs), strict=True):
         for step in zip_longest(*epoch):
             start = 0

@@ -1,5 +1,6 @@
 """One model on one device, kept between rounds, that trains and scores any weights."""
 
+import math
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,13 +21,11 @@ from clients.training.stacked import StackedPath
 
 
 def stacks_of(sizes: Sequence[int], stack_size: int) -> list[list[int]]:
-    """Positions in even stacks, largest first, so that equal batches sit side by side."""
+    """Group the positions into even stacks, largest first, so that equal batches are neighbours."""
+    if not sizes:
+        return []
     order = sorted(range(len(sizes)), key=lambda position: -sizes[position])
-    return (
-        [stack.tolist() for stack in np.array_split(order, -(-len(order) // stack_size))]
-        if order
-        else []
-    )
+    return [stack.tolist() for stack in np.array_split(order, math.ceil(len(order) / stack_size))]
 
 
 class Trainer:
@@ -46,11 +45,11 @@ class Trainer:
         self.initial_weights = weights_of(model, model.state_dict().keys() - frozen)
         named = model.to(device).named_parameters(remove_duplicate=False)
         self.parameters = [name for name, parameter in named if parameter.requires_grad]
-        tuned = StackedPath.of(model, shape, batch_size) if stacked else None
-        self.path: Path = tuned or PlainPath(model, classes)
+        fast_path = StackedPath.of(model, shape, batch_size) if stacked else None
+        self.path: Path = fast_path or PlainPath(model, classes)
 
     def place(self, examples: Examples) -> Placed:
-        """Make them resident on the device. On a CPU this copies nothing."""
+        """Put the examples on the device. On a CPU this copies nothing."""
         on_cpu = self.device.type == "cpu"
         stored = examples.stored if on_cpu else examples.inputs
         rows = torch.tensor(examples.rows) if on_cpu and examples.rows is not None else None
@@ -60,7 +59,7 @@ class Trainer:
         return Placed(inputs, torch.tensor(examples.labels, device=self.device), rows)
 
     def gpu_bytes(self, clients: int) -> int:
-        """An estimate of what training takes there: weights, their gradients and activations."""
+        """Estimate the GPU memory that training takes, for weights, gradients and activations."""
         sizes: list[int] = []
 
         def note(tensor: Tensor) -> Tensor:
@@ -70,18 +69,24 @@ class Trainer:
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             self.path.model.eval()(torch.zeros(2, *self.shape, device=self.device))
         weights = sum(values.nbytes for values in self.initial_weights.values())
-        # Twice over for the backward pass. A stack also holds each convolution's patches.
-        each = 5 * weights + 2 * max(self.batch_size, 32) * sum(sizes) // 2
-        return each * (4 * min(clients, 100) if isinstance(self.path, StackedPath) else 1)
+        activations = max(self.batch_size, 32) * sum(sizes) // 2  # the probe had two examples
+        # The backward pass doubles the activations. A stack also holds each convolution's patches.
+        per_client = 5 * weights + 2 * activations
+        if isinstance(self.path, StackedPath):
+            return 4 * min(clients, 100) * per_client
+        return per_client
 
     def train(
         self, weights: Weights, jobs: Sequence[Job], recipe: Recipe
     ) -> Iterator[tuple[int, Trained | Exception]]:
         """Yield each job's position, and its result or the exception that stopped it."""
-        stacks = stacks_of([len(job.labels) for job in jobs], self.path.stack_size)
-        built_in = [[position for position in s if not jobs[position].method] for s in stacks]
-        alone = [[position] for position, job in enumerate(jobs) if job.method]
-        for stack in filter(None, [*built_in, *alone]):
+        stacks = []
+        for stack in stacks_of([len(job.labels) for job in jobs], self.path.stack_size):
+            if built_in := [position for position in stack if not jobs[position].method]:
+                stacks.append(built_in)
+        # A user's own client cannot be stacked, and trains alone.
+        stacks += [[position] for position, job in enumerate(jobs) if job.method]
+        for stack in stacks:
             results = self._train_stack(weights, [jobs[position] for position in stack], recipe)
             yield from zip(stack, results, strict=True)
 
@@ -101,14 +106,14 @@ class Trainer:
                 raise
             if len(jobs) == 1:
                 return [error]
-        # One client's failure must not cost its neighbours their round.
+        # Train each job again alone, so that one client's failure does not stop its neighbours.
         for job, state in zip(jobs, states, strict=True):
             job.rng.bit_generator.state = state
         return [self._train_stack(weights, [job], recipe)[0] for job in jobs]
 
     @contextmanager
     def lend(self, weights: Weights) -> Iterator[nn.Module]:
-        """The model in evaluation mode, ready for backward passes too."""
+        """Yield the model with these weights, in evaluation mode and ready for backward passes."""
         model = load_weights(self.path.model, weights).eval()
         if isinstance(self.path, PlainPath):
             # What a model caches in its first pass must not hold on to one batch's graph.
@@ -121,6 +126,6 @@ class Trainer:
         return as_inputs(examples.take(torch.tensor(rows, device=self.device)))
 
     def logits(self, models: Sequence[Weights], examples: Placed) -> NDArray[np.float32]:
-        """[model, example, class]"""
+        """Return the logits as [model, example, class]."""
         pieces = [self.path.logits(models, piece) for piece in examples.pieces()]
         return torch.cat(pieces, dim=1).float().cpu().numpy()

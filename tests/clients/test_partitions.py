@@ -41,12 +41,13 @@ def rows_of(examples):
     st.integers(0, 99),
 )
 def test_every_image_is_used_once_and_no_client_is_empty(rule, clients, seed):
-    parts = rule[0](LABELS, clients, rng(seed), **rule[1])
+    partition, options = rule
+    parts = partition(LABELS, clients, rng(seed), **options)
     assert sorted(np.concatenate(parts)) == list(range(1000))
     assert len(parts) == clients
     assert min(map(len, parts)) > 0
-    if "per_client" in rule[1]:
-        assert {len(set(LABELS[part])) for part in parts} == {rule[1]["per_client"]}
+    if "per_client" in options:
+        assert {len(set(LABELS[part])) for part in parts} == {options["per_client"]}
 
 
 def test_a_class_that_runs_out_is_refused():

@@ -68,20 +68,16 @@ def test_torchvisions_own_files_are_read(tmp_path, no_network):
 def test_medmnist_is_held_to_its_checksum(tmp_path, no_network, monkeypatch):
     with pytest.raises(DataError, match=r"bloodmnist\.npz.*unreachable"):
         medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
-    splits = {
-        f"{s}_{k}": v
-        for s in ("train", "val", "test")
-        for k, v in (("images", IMAGES), ("labels", LABELS))
-    }
+    splits = {}
+    for split in ("train", "val", "test"):
+        splits |= {f"{split}_images": IMAGES, f"{split}_labels": LABELS}
     np.savez(file := tmp_path / "bloodmnist.npz", **splits)
     with pytest.raises(DataError, match="MD5"):
         medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
-    monkeypatch.setitem(
-        medical.catalogue()["bloodmnist"], "MD5", hashlib.md5(file.read_bytes()).hexdigest()
-    )
-    assert (
-        medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path)).classes[0] == "basophil"
-    )
+    checksum = hashlib.md5(file.read_bytes()).hexdigest()
+    monkeypatch.setitem(medical.catalogue()["bloodmnist"], "MD5", checksum)
+    data = medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
+    assert data.classes[0] == "basophil"
 
 
 def test_real_cifar10(real_data):

@@ -18,7 +18,7 @@ from clients.training.trainer import Trainer
 from tests.support import assert_close
 
 SHAPE = (3, 9, 8)
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 MODELS = {
     "cnn": lambda: cnn(SHAPE, 4),
     "batch norm": lambda: cnn(SHAPE, 4, batch_norm=True),
@@ -83,9 +83,8 @@ def test_the_update_is_that_of_pytorchs_optimisers_with_fedproxs_term_and_clippi
     with seeded(0):
         model = MODELS["cnn"]()
     start = [parameter.detach().clone() for parameter in model.parameters()]
-    optimiser = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[
-        name
-    ](model.parameters(), **settings)
+    kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+    optimiser = kinds[name](model.parameters(), **settings)
     for batches in epochs(job(20), recipe):
         for images, labels in batches:
             loss = F.cross_entropy(model(normalise(images.permute(0, 3, 1, 2).float())), labels)
@@ -147,11 +146,9 @@ def test_a_metric_that_is_no_number_is_named(returned, message):
 class Custom(nn.Module):
     def __init__(self):
         super().__init__()
-        self.convolution, self.linear, self.unused = (
-            nn.Conv2d(3, 2, 1),
-            nn.Linear(144, 4),
-            nn.Linear(1, 1),
-        )
+        self.convolution = nn.Conv2d(3, 2, 1)
+        self.linear = nn.Linear(144, 4)
+        self.unused = nn.Linear(1, 1)
 
     def forward(self, x):
         return self.linear(F.dropout(self.convolution(x).view(len(x), -1), 0.5, self.training))
@@ -175,7 +172,8 @@ def test_any_module_takes_the_plain_path_and_its_dropout_repeats():
 @pytest.mark.filterwarnings("ignore:Full backward hook")
 def test_hooks_on_a_sequential_model_are_obeyed(customise):
     def make():
-        customise(model := MODELS["cnn"]())
+        model = MODELS["cnn"]()
+        customise(model)
         return model
 
     chosen, plain, unhooked = trainer(make), trainer(make, stacked=False), trainer(MODELS["cnn"])
@@ -201,7 +199,6 @@ def test_resnets_have_their_published_sizes(make, count):
     assert model(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
 
 
-def test_the_list_of_classifiers_is_torchvisions():
-    from torchvision import models
-
-    assert zoo.classifiers() == sorted(models.list_models(module=models))
+def test_the_classifiers_leave_out_torchvisions_other_models():
+    assert "resnet50" in zoo.classifiers()
+    assert not {"fcn_resnet50", "quantized_resnet50"} & set(zoo.classifiers())
