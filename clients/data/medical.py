@@ -1,11 +1,6 @@
 """The MedMNIST collection, by the metadata, download and checksums of its own package."""
 
 import hashlib
-import runpy
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from clients.data.examples import DataSet
 from clients.data.names import listed
@@ -15,44 +10,48 @@ from clients.data.sources import download_failed
 from clients.errors import DataError
 
 SIDES = (28, 64, 128, 224)
+_IMAGES = "path chest derma oct pneumonia retina breast blood tissue organa organc organs"
+_VOLUMES = "organ nodule adrenal fracture vessel synapse"
 
 
-@cache
-def catalogue() -> dict[str, Any]:
-    """`medmnist.INFO`, without the seconds that the package spends importing torchvision."""
-    package = find_spec("medmnist")
-    assert package and package.origin
-    return runpy.run_path(str(Path(package.origin).with_name("info.py")))["INFO"]
+def catalogue() -> list[str]:
+    """Name the sets in `medmnist.INFO`. Every run asks, and importing that takes seconds."""
+    images = [f"{name}mnist" for name in _IMAGES.split()]
+    volumes = [f"{name}mnist3d" for name in _VOLUMES.split()]
+    return images + volumes
 
 
 def obstacle(flag: str) -> str | None:
-    """Why Hedgerow cannot train on this set, if it cannot."""
+    """Return why Hedgerow cannot train on this set, or None if it can."""
     if flag.endswith("3d"):
         return f"{flag} holds 3D volumes, and Hedgerow's models take 2D images"
-    if "multi-label" in catalogue()[flag]["task"]:
+    if flag == "chestmnist":
         return f"{flag} is multi-label, and Hedgerow needs one label for each image"
     return None
 
 
 def official_side(options: ReadOptions) -> int:
-    """The file that `subset` names or, from a `size` of 64, the smallest that is large enough."""
+    """Choose the side that `subset` names, or the smallest that is at least `size`."""
     if options.subset and options.subset not in map(str, SIDES):
         raise DataError(f"data.subset: MedMNIST's files have the sides {listed(SIDES)}")
     wanted = int(options.subset or options.size or 0)
-    return SIDES[0] if wanted < SIDES[1] else next((s for s in SIDES if s >= wanted), SIDES[-1])
+    if wanted < SIDES[1]:
+        return SIDES[0]  # below 64, the smallest file is enlarged
+    return next((side for side in SIDES if side >= wanted), SIDES[-1])
 
 
 def read_medmnist(flag: str, options: ReadOptions) -> DataSet:
     if reason := obstacle(flag):
         raise DataError(reason)
-    info, folder, side = catalogue()[flag], options.folder, official_side(options)
+    folder, side = options.folder, official_side(options)
+    import medmnist
+
+    info = medmnist.INFO[flag]
     suffix = "" if side == SIDES[0] else f"_{side}"
     file, md5 = folder / f"{flag}{suffix}.npz", info[f"MD5{suffix}"]
     if not file.exists():
         file = folder / "medmnist" / file.name
     if not file.exists():
-        import medmnist
-
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             source = getattr(medmnist, info["python_class"])

@@ -1,6 +1,7 @@
 import hashlib
 import urllib.error
 
+import medmnist
 import numpy as np
 import pytest
 
@@ -65,6 +66,13 @@ def test_torchvisions_own_files_are_read(tmp_path, no_network):
     assert (data.train.shape, data.test.labels.tolist()) == ((1, 4, 4), [0, 1, 2, 0, 1, 2])
 
 
+def test_the_medmnist_names_and_obstacles_agree_with_the_package():
+    assert medical.catalogue() == list(medmnist.INFO)
+    for flag, info in medmnist.INFO.items():
+        is_unusable = "multi-label" in info["task"] or info["python_class"].endswith("3D")
+        assert bool(medical.obstacle(flag)) == is_unusable
+
+
 def test_medmnist_is_held_to_its_checksum(tmp_path, no_network, monkeypatch):
     with pytest.raises(DataError, match=r"bloodmnist\.npz.*unreachable"):
         medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
@@ -75,7 +83,7 @@ def test_medmnist_is_held_to_its_checksum(tmp_path, no_network, monkeypatch):
     with pytest.raises(DataError, match="MD5"):
         medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
     checksum = hashlib.md5(file.read_bytes()).hexdigest()
-    monkeypatch.setitem(medical.catalogue()["bloodmnist"], "MD5", checksum)
+    monkeypatch.setitem(medmnist.INFO["bloodmnist"], "MD5", checksum)
     data = medical.read_medmnist("bloodmnist", ReadOptions(folder=tmp_path))
     assert data.classes[0] == "basophil"
 
@@ -133,7 +141,7 @@ def test_a_large_medmnist_size_reads_the_official_large_file(
     file = tmp_path / f"bloodmnist_{side}.npz"
     np.savez(file, train_images=np.zeros((6, side, side), np.uint8), train_labels=LABELS)
     checksum = hashlib.md5(file.read_bytes()).hexdigest()
-    monkeypatch.setitem(medical.catalogue()["bloodmnist"], f"MD5_{side}", checksum)
+    monkeypatch.setitem(medmnist.INFO["bloodmnist"], f"MD5_{side}", checksum)
     assert medical.read_medmnist("bloodmnist", options).train.shape == (1, side, side)
 
 
