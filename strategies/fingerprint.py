@@ -13,7 +13,7 @@ _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 def fingerprint(value: Any, skip: Callable[[Any], bool]) -> bytes:
-    """A digest of all that `value` holds, apart from the parts to `skip`.
+    """Return a digest of all that `value` holds, apart from the parts to `skip`.
 
     Pickle only walks the object here: its output is hashed, and never stored or loaded. This
     raises for an object that pickle cannot look into, such as a running generator.

@@ -49,7 +49,7 @@ class Catalogue:
         return dict(self.built_in) | {k: v for k, v in installed.items() if k not in self.built_in}
 
     def canonical(self, name: str) -> str:
-        """The listed spelling of `name`. A reference stands as it is."""
+        """Return the listed spelling of `name`. A reference such as `module:name` is unchanged."""
         if ":" in name or name in self.built_in:
             return name
         names = self.references()
@@ -64,13 +64,13 @@ class Catalogue:
 
     def load(self, name: str) -> Any:
         reference = self.reference(name)
-        return (
-            _load(reference) if reference in self.built_in.values() else load_reference(reference)
-        )
+        if reference in self.built_in.values():
+            return _load(reference)  # `only` does not restrict the built-ins
+        return load_reference(reference)
 
 
 def spelled_like(name: str, names: Iterable[str]) -> str | None:
-    """The name that differs only in case and punctuation: `CIFAR-10` gives `cifar10`."""
+    """Find the name that differs only in case and punctuation: `CIFAR-10` gives `cifar10`."""
 
     def letters(text: str) -> str:
         return re.sub(r"[-_\s]", "", text).lower()
@@ -86,7 +86,7 @@ def suggest(name: str, names: Iterable[str]) -> str:
 
 
 def file_of(reference: str) -> str | None:
-    """The path in `file.py:name`."""
+    """Return the path in `file.py:name`, and None for any other kind of reference."""
     location = reference.rpartition(":")[0]
     return location if location.endswith(".py") else None
 
@@ -96,7 +96,7 @@ def source_of(path: str) -> str:
 
 
 def provide_sources(sources: Mapping[str, str]) -> None:
-    """Stand in for files that are on another machine."""
+    """Supply, by their paths, the text of plug-in files that are on another machine."""
     _sources.update(sources)
 
 
@@ -125,33 +125,34 @@ def _load(reference: str) -> Any:
 
 
 def forget_modules(folder: Path) -> None:
-    """For a process that outlasts a run, so that code which has changed there is read anew."""
+    """Unload the modules from `folder`, so that this process's next run sees changed code."""
     for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__") if isinstance(module, ModuleType) else "").startswith(
-            f"{folder}/"
-        ):
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if str(file).startswith(f"{folder}/"):
             del sys.modules[name]
 
 
 def _run_file(path: str) -> ModuleType:
     source = source_of(path)
-    # A name of its own, so that a user's strategies.py cannot displace our package.
+    # The module gets a unique name, so that a user's strategies.py cannot displace our package.
     name = "hedgerow_plugin_" + hashlib.sha256((path + source).encode()).hexdigest()[:16]
-    if name not in sys.modules:
-        folder = Path(path).parent
-        packages = list(takewhile(lambda p: (p / "__init__.py").exists(), Path(path).parents))
-        # So that it finds its neighbours, also as `from its_package.task import Net`.
-        roots = (folder, (packages or [folder])[-1].parent)
-        sys.path += [str(root) for root in roots if str(root) not in sys.path]
-        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = path
-        module.__package__ = ".".join(package.name for package in reversed(packages))
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
+    if name in sys.modules:
+        return sys.modules[name]
+    folder = Path(path).parent
+    packages = list(takewhile(lambda parent: (parent / "__init__.py").exists(), Path(path).parents))
+    outermost = packages[-1] if packages else folder
+    # The file may import its neighbours, directly or as in `from its_package.task import Net`.
+    sys.path += [str(root) for root in (folder, outermost.parent) if str(root) not in sys.path]
+    # Tracebacks then show its lines, even when the file is on another machine.
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    module.__package__ = ".".join(package.name for package in reversed(packages))
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
     return sys.modules[name]
 
 
@@ -171,7 +172,7 @@ def is_library(file: str) -> bool:
 
 @cache
 def _installed_in(folder: Path) -> set[str]:
-    """The files that installers have recorded in this folder, by their paths from it."""
+    """List the files that installers have recorded in this folder, by their paths from it."""
     files: set[str] = set()
     for record in folder.glob("*.dist-info/RECORD"):
         with suppress(OSError), record.open(encoding="utf-8", errors="replace") as lines:
@@ -180,7 +181,7 @@ def _installed_in(folder: Path) -> set[str]:
 
 
 def describe(error: BaseException) -> str:
-    """The error in one line, with the place in the user's own code where there is one."""
+    """Describe the error in one line, with the place in the user's own code where there is one."""
     root = Path(__file__).parents[1]
     ours = (sysconfig.get_path("scripts"), *(f"{root / package}/" for package in OUR_PACKAGES))
     text = f"{type(error).__name__}: {' '.join(str(error).split())}"

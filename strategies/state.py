@@ -29,9 +29,10 @@ _DELETED = ["deleted"]
 
 
 class Memory:
-    """Gives a newly built object what it had learned. Its options come from the config alone.
+    """Saves what an object has learned, and restores that into a newly built one.
 
-    Each attribute is saved, or is a constant that the constructor will make again, or is refused.
+    Each attribute is saved, unless the constructor will make it again: an unchanged option or
+    constant. Options therefore come from the config alone. Anything else is refused.
     Strategies and PyTorch modules that the constructor made have a memory of their own inside it.
     """
 
@@ -75,14 +76,15 @@ class Memory:
         self._note_constants()
 
     def save(self) -> bytes:
-        """Empty if there is nothing to remember."""
+        """Return the state, which is empty if there is nothing to remember."""
         arrays: Weights = {}
-        if not (tree := self._tree(arrays)):
+        tree = self._tree(arrays)
+        if not tree:
             return b""
         return save(arrays | {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)})
 
     def _attributes(self) -> dict[str, Any]:
-        """Those that this memory answers for. A class with `state_dict` answers for its own."""
+        """Return the attributes to track. There are none if the class has its own `state_dict`."""
         if self.is_custom:
             return {}
         slots = [name for name in _slots(type(self.owner)) if hasattr(self.owner, name)]
@@ -113,6 +115,7 @@ class Memory:
         )
 
     def _tree(self, arrays: Weights) -> dict[str, Any]:
+        """Return the state as JSON values. Each array goes into `arrays`, and leaves its key."""
         now = self.owner.state_dict() if self.is_custom else self._attributes()
         tree: dict[str, Any] = {
             name: _DELETED for name in self.built_names if not hasattr(self.owner, name)
@@ -168,11 +171,17 @@ class Memory:
 
 
 def parts_of(value: Any) -> list[Any]:
-    """The objects with a state of their own that an attribute is, or lists."""
-    items = value.values() if isinstance(value, dict) else value
-    parts = list(items) if isinstance(value, dict | list | tuple) else [value]
+    """Return the strategies or PyTorch objects in an attribute, if it holds nothing else."""
+    if inspect.isclass(value):
+        return []
+    if isinstance(value, dict):
+        parts = list(value.values())
+    elif isinstance(value, list | tuple):
+        parts = list(value)
+    else:
+        parts = [value]
     has_state = (isinstance(part, Strategy) or hasattr(part, "load_state_dict") for part in parts)
-    return parts if all(has_state) and not inspect.isclass(value) else []
+    return parts if all(has_state) else []
 
 
 @cache
@@ -181,7 +190,7 @@ def _arguments(kind: type) -> frozenset[str]:
 
 
 def _slots(kind: type) -> list[str]:
-    """The attributes that `__slots__` keeps out of `vars()`."""
+    """Name the attributes that `__slots__` keeps out of `vars()`."""
     members = (member for base in kind.__mro__ for member in vars(base).items())
     return [name for name, member in members if isinstance(member, MemberDescriptorType)]
 
@@ -216,14 +225,14 @@ def _can_be_saved(value: Any) -> bool:
 
 
 def _encode(value: Any, arrays: Weights) -> Any:
-    """Scalars stand for themselves. All else becomes [kind, ...]."""
+    """Encode a value for JSON. Python's scalars stay as they are, and all else is [kind, ...]."""
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
-    if (
-        kind in (np.ndarray, np.memmap) or isinstance(value, np.generic)
-    ) and value.dtype.kind in "biuf":
-        arrays[key := str(len(arrays))] = np.asarray(value, order="C")
+    is_numpy = kind in (np.ndarray, np.memmap) or isinstance(value, np.generic)
+    if is_numpy and value.dtype.kind in "biuf":
+        key = str(len(arrays))
+        arrays[key] = np.asarray(value, order="C")
         return ["array" if isinstance(value, np.ndarray) else "scalar", key]
     if _is_tensor(value):
         tensor = ["tensor", _encode(value.numpy(force=True), arrays), str(value.device)]

@@ -1,5 +1,6 @@
 """Scores and trains a PyTorch model on a validation set, for strategies in a plain Flower app."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
@@ -22,15 +23,14 @@ class TorchValidation:
         if isinstance(data, Dataset):
             data = DataLoader(data, _BATCH)
         is_pair = isinstance(data, tuple | list) and hasattr(data[0], "shape")
-        # Read once, since a loader that shuffles would part the logits from their labels.
-        inputs, labels = zip(*map(_pair, [data] if is_pair else data), strict=True)
-        like = next(self.model.parameters())
-        self.inputs, self.labels = (
-            torch.cat(inputs).to(like.device),
-            torch.cat(labels).to(like.device),
-        )
+        batches = [data] if is_pair else data
+        # The data is read once, because a loader that shuffles would part logits from labels.
+        inputs, labels = zip(*map(_pair, batches), strict=True)
+        parameter = next(self.model.parameters())
+        self.inputs = torch.cat(inputs).to(parameter.device)
+        self.labels = torch.cat(labels).to(parameter.device)
         if self.inputs.is_floating_point():
-            self.inputs = self.inputs.to(like.dtype)
+            self.inputs = self.inputs.to(parameter.dtype)
 
     @torch.no_grad()
     def logits(self, models: Sequence[Weights]) -> NDArray[np.float32]:
@@ -54,7 +54,7 @@ class TorchValidation:
         optimizer = torch.optim.SGD(model.parameters(), lr_factor * self.lr)
         for _ in range(epochs):
             order = torch.from_numpy(self.rng.permutation(len(self.labels)))
-            for rows in order.tensor_split(-(-len(order) // _BATCH)):
+            for rows in order.tensor_split(math.ceil(len(order) / _BATCH)):
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(model(self.inputs[rows]), self.labels[rows]).backward()
                 optimizer.step()

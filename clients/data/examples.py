@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,10 @@ Ranges = Mapping[str, tuple[float, float]]
 
 
 class Examples:
-    """The inputs are `Images`, or float32 arrays that a model takes as they are.
+    """Inputs and their labels. The inputs are `Images`, or float32 arrays ready for a model.
 
-    A table's are rows with a field for each column, until they are encoded. A selection from a
-    shared array holds only the numbers of its `rows`, and gathers them whenever it is read.
+    Until a table is encoded, its inputs are rows with a field for each column. A selection from a
+    shared array copies nothing: it keeps the numbers of its `rows`, and gathers them when read.
     """
 
     def __init__(self, inputs: NDArray[Any], labels: Indices, rows: Indices | None = None) -> None:
@@ -68,7 +67,7 @@ class Examples:
         return len(self) * self.stored[:1].nbytes
 
     def pieces(self) -> Iterator["Examples"]:
-        """All of them in order, a few megabytes at a time."""
+        """Yield all the examples in order, a few megabytes at a time."""
         step = max(1, 2 * LARGE // (self.stored[:1].nbytes or 1))
         return (self[start : start + step] for start in range(0, len(self), step))
 
@@ -98,9 +97,9 @@ class DataSet:
     times: NDArray[np.float64] | None = None
     """The time of each training example. The latest are held out for testing."""
     reading: Reading | None = None
-    """A table's."""
+    """How a table's cells were read."""
     unused_columns: Sequence[str] = ()
-    """Those that would be inputs, but which the reading that was asked for does not know."""
+    """Columns that were left out because the run's own table did not have them as inputs."""
     ranges: Ranges = field(default_factory=dict)
     remarks: Sequence[str] = ()
     """What was skipped, merged or rescaled in reading it."""
@@ -120,13 +119,18 @@ class DataSet:
     @cached_property
     def checksum(self) -> int:
         checksum = 0
-        arrays = chain.from_iterable(
-            chain((piece.inputs for piece in part.pieces()), [part.labels]) for part in self.parts
-        )
-        extras = [each for each in (self.owners, self.groups, self.times) if each is not None]
-        for array in chain(arrays, extras):
+        for array in self._arrays():
             checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
         return checksum
+
+    def _arrays(self) -> Iterator[NDArray[Any]]:
+        for part in self.parts:
+            for piece in part.pieces():
+                yield piece.inputs
+            yield part.labels
+        for array in (self.owners, self.groups, self.times):
+            if array is not None:
+                yield array
 
 
 def join(parts: Sequence[Examples]) -> Examples:

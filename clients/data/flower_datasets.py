@@ -23,10 +23,11 @@ def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
     import datasets
 
     roles = {split: split_named(split) for split in stored}
-    roles |= {s: role_of_eval(roles.values()) for s, role in roles.items() if role == "eval"}
+    eval_role = role_of_eval(roles.values())
+    roles = {split: eval_role if role == "eval" else role for split, role in roles.items()}
     if "train" not in roles.values():
         raise DataError(f"{name} has no training split, but only {listed(stored)}")
-    features = next(stored[s] for s, role in roles.items() if role == "train").features
+    features = next(stored[split] for split, role in roles.items() if role == "train").features
 
     column = partial(_column, name, features)
     image = column("image", options.image, datasets.Image)
@@ -36,14 +37,16 @@ def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
     labels = {split: _values(stored[split], label) for split, role in roles.items() if role}
     # A competition's test split comes without labels.
     labels = {split: values for split, values in labels.items() if None not in values}
-    if not (training := [split for split in labels if roles[split] == "train"]):
+    training = [split for split in labels if roles[split] == "train"]
+    if not training:
         raise DataError(f"{name} has training images without a label")
     classes = getattr(features[label], "names", None) or _distinct(*labels.values())
 
     count = sum(map(len, labels.values()))
     survey = Survey()
-    for each in (each for split in labels for each in stored[split][image]):
-        survey.note(picture_of(each), count)
+    for split in labels:
+        for each in stored[split][image]:
+            survey.note(picture_of(each), count)
     spec, remarks = common_form([survey], options.size, options.ranges)
     refuse_if_too_large(count, spec.shape)
     if unused := [split for split in stored if split not in labels]:
@@ -52,14 +55,11 @@ def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
         )
 
     def examples(role: str) -> Examples | None:
-        parts = [
-            Examples(
-                np.stack([pixels_of(picture_of(each), spec) for each in stored[split][image]]),
-                _numbered(values, classes),
-            )
-            for split, values in labels.items()
-            if roles[split] == role
-        ]
+        parts = []
+        for split, values in labels.items():
+            if roles[split] == role:
+                pixels = [pixels_of(picture_of(each), spec) for each in stored[split][image]]
+                parts.append(Examples(np.stack(pixels), _numbered(values, classes)))
         return join(parts) if parts else None
 
     owners: list[str | None] = []
@@ -83,7 +83,7 @@ def read_flower_dataset(name: str, options: ReadOptions) -> DataSet:
 
 
 def sizes_in_flower_dataset(name: str, options: ReadOptions) -> set[tuple[int, ...]]:
-    """The width and height of each of its images."""
+    """Return the distinct widths and heights of the data set's images."""
     stored = _load(name, options)
     import datasets
 
@@ -112,15 +112,21 @@ def _load(name: str, options: ReadOptions) -> Any:
 
 
 def _column(name: str, features: Any, setting: str, given: str | None, kind: type) -> str:
-    found = [key for key, feature in features.items() if isinstance(feature, kind)]
-    if given in features or (given is None and (setting in features or len(found) == 1)):
-        return given or (setting if setting in features else found[0])
+    """Choose the `given` column, or one named like the `setting`, or the only one of its `kind`."""
+    if given is None:
+        if setting in features:
+            return setting
+        found = [key for key, feature in features.items() if isinstance(feature, kind)]
+        if len(found) == 1:
+            return found[0]
+    elif given in features:
+        return given
     problem = f"has no column {given!r}" if given else f"has no one clear {setting} column"
     raise DataError(f"{name} {problem}. Set data.{setting} to one of: {', '.join(features)}")
 
 
 def _values(rows: Any, column: str) -> list[str | None]:
-    """A column as text, with None for what is missing."""
+    """Return a column as text, with None for what is missing."""
     if column not in rows.features:
         return [None]
     if names := getattr(rows.features[column], "names", None):
@@ -145,7 +151,8 @@ def partition_with(
 
     accepted = inspect.signature(partitioner).parameters
     given = {"num_partitions": clients, "partition_by": "label", "seed": int(rng.integers(2**31))}
-    splitter = partitioner(**{k: v for k, v in given.items() if k in accepted} | options)
+    arguments = {name: value for name, value in given.items() if name in accepted} | options
+    splitter = partitioner(**arguments)
     splitter.dataset = datasets.Dataset.from_dict({"label": labels, "row": range(len(labels))})
     try:
         return [np.array(splitter.load_partition(client)["row"]) for client in range(clients)]

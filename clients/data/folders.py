@@ -22,8 +22,8 @@ from clients.progress import tracked
 Result = TypeVar("Result")
 
 _BATCH = 64
-_WORTH_SHARING = 6
-"""Seconds of work. Each new process first spends a few on its imports."""
+_SECONDS_WORTH_SHARING = 6
+"""Less work than this stays in one process, because each new one spends seconds on imports."""
 
 
 def read_folder(root: Path, options: ReadOptions) -> DataSet:
@@ -38,24 +38,24 @@ def read_folder(root: Path, options: ReadOptions) -> DataSet:
     _refuse_gaps(layout, names, by_split["train"], options.is_whole)
 
     files = [file for part in by_split.values() for each in part for file in each.folder.all_images]
-    surveys = _in_parallel(partial(_survey, count=len(files)), files, "Looking at")
-    spec, remarks = common_form(list(surveys), options.sides or options.size, options.ranges)
+    spec, remarks = common_form(_surveys(files), options.sides or options.size, options.ranges)
     refuse_if_too_large(len(files), spec.shape)
     channels, height, width = spec.shape
     pieces = _in_parallel(partial(_decode, spec=spec), files, "Reading")
-    images = Examples(
-        gathered(pieces, (len(files), height, width, channels)), np.arange(len(files))
-    )
+    pixels = gathered(pieces, (len(files), height, width, channels))
+    # Slicing `Examples` keeps the splits in one shared file. They get their labels below.
+    images = Examples(pixels, np.arange(len(files)))
 
     splits, start = {}, 0
     for split, part in by_split.items():
-        labels = _for_each_file(part, [classes.index(names[e.folder.path.name]) for e in part])
+        numbers = [classes.index(names[each.folder.path.name]) for each in part]
+        labels = _for_each_file(part, numbers)
         own = images[start : start + len(labels)]
         splits[split] = Examples(own.stored, labels, own.rows)
         start += len(labels)
     train, owners = by_split["train"], None
     if layout.clients:
-        owners = _for_each_file(train, [layout.clients.index(e.client or "") for e in train])
+        owners = _for_each_file(train, [layout.clients.index(each.client or "") for each in train])
     if nested := [each.folder.filled[0].path for each in found if each.folder.filled]:
         shown = listed((printable(path.relative_to(root)) for path in nested), 3)
         remarks.append(f"Images in subfolders count for the class above them, as in {shown}.")
@@ -73,7 +73,7 @@ def read_folder(root: Path, options: ReadOptions) -> DataSet:
 
 
 def sizes_in_folder(root: Path, options: ReadOptions) -> set[tuple[int, ...]]:
-    """The width and height of each of its images."""
+    """Return the distinct widths and heights of the folder's images."""
     layout = FolderLayout(root, options.subfolders)
     files = tuple(file for each in layout.classes for file in each.folder.all_images)
     return _sizes(files, tuple(file.stat().st_mtime_ns for file in files))
@@ -81,19 +81,16 @@ def sizes_in_folder(root: Path, options: ReadOptions) -> set[tuple[int, ...]]:
 
 @lru_cache(maxsize=4)
 def _sizes(files: tuple[Path, ...], changed_at: tuple[int, ...]) -> set[tuple[int, ...]]:
-    """Remembered while the files stay as they are, since each run of a sweep asks."""
-    surveys = _in_parallel(partial(_survey, count=len(files)), list(files), "Looking at")
-    return {size for survey in surveys for size in survey.sizes}
+    """Every run of a sweep asks, so this is cached. A changed file changes `changed_at`."""
+    return {size for survey in _surveys(list(files)) for size in survey.sizes}
 
 
 def _class_names(layout: FolderLayout) -> dict[str, str]:
     paths = [each.folder.path for each in layout.classes]
-    # A set of letters has `a` beside `A`, and means two classes by them.
+    # If folders such as `a` and `A` stand side by side, the classes are letters and case matters.
     letters = {path for path in paths if len(path.name) == 1 and path.name.isalpha()}
-    has_both = any(
-        path.name != (twin := path.name.swapcase()) and path.with_name(twin) in letters
-        for path in letters
-    )
+    cased = [path for path in letters if path.name != path.name.swapcase()]
+    has_both = any(path.with_name(path.name.swapcase()) in letters for path in cased)
     return unify((path.name for path in paths), letters_keep_case=has_both)
 
 
@@ -128,20 +125,26 @@ def _refuse_gaps(
 def _in_parallel(
     work: Callable[[list[Path]], Result], files: list[Path], doing: str
 ) -> Iterable[Result]:
-    """In other processes, if the first few files show that starting those will pay."""
+    """Work through the files in batches, and move to other processes if that proves slow."""
     batches = [files[start : start + _BATCH] for start in range(0, len(files), _BATCH)]
 
     def results() -> Iterator[Result]:
         for done, batch in enumerate(batches):
             began = time.perf_counter()
             yield work(batch)
-            if done and (time.perf_counter() - began) * (len(batches) - done) > _WORTH_SHARING:
+            seconds_left = (time.perf_counter() - began) * (len(batches) - done)
+            # The first batch is no guide, because it also pays for imports.
+            if done > 0 and seconds_left > _SECONDS_WORTH_SHARING:
                 with joblib.Parallel(-1, return_as="generator") as parallel:
                     yield from parallel(joblib.delayed(work)(each) for each in batches[done + 1 :])
-                get_reusable_executor().shutdown()  # whose processes would hold memory for minutes
+                get_reusable_executor().shutdown()  # idle workers would hold memory for minutes
                 return
 
     return tracked(results(), len(batches), f"{doing} {len(files):,} images")
+
+
+def _surveys(files: list[Path]) -> list[Survey]:
+    return list(_in_parallel(partial(_survey, count=len(files)), files, "Looking at"))
 
 
 def _survey(files: list[Path], count: int) -> Survey:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from clients.data.examples import Images, Ranges
 from clients.data.images import (
+    SAMPLED_VALUES,
     ImageSpec,
     find_ranges,
     fit,
@@ -38,16 +39,16 @@ _MIXED_SIZE = 32
 """The side that images of mixed sizes get when `data.size` is not set."""
 _HUGE = 25_000_000
 """Pixels above which an image is thinned before it is turned into floats."""
-_SAMPLED_VALUES = 4_000_000
-_ORIENTATION, _BITS, _NUMBER_FORMAT = 0x0112, 258, 339
+_SIDEWAYS = (5, 6, 7, 8)
+"""The EXIF orientations in which width and height are swapped."""
 
 
 @contextmanager
 def opened(file: Path) -> Iterator[Picture]:
-    """Whatever goes wrong with the image inside this block is blamed on the file."""
+    """Open an image. Any error inside the block becomes a `DataError` that names the file."""
     _prepare_pillow()
     try:
-        # As a stream, since Pillow scrambles a turned TIFF that it can map into memory.
+        # Pillow gets a stream, because it scrambles a rotated TIFF that it can map into memory.
         with file.open("rb") as stream:
             try:
                 picture = _deepest(Image.open(stream), file)
@@ -72,7 +73,7 @@ def read_image(file: Path, spec: ImageSpec) -> Images:
 
 
 def pixels_of(picture: Picture, spec: ImageSpec) -> Images:
-    """One image as [height, width, channel], as `spec` has it."""
+    """Return one image as [height, width, channel], in the size and channels of `spec`."""
     image = as_shown(picture, spec)
     if spec.shape == (1, image.height, image.width) and image.mode == "L":
         return np.asarray(image)[..., None]
@@ -80,13 +81,15 @@ def pixels_of(picture: Picture, spec: ImageSpec) -> Images:
 
 
 def as_shown(picture: Picture, spec: ImageSpec) -> Image.Image:
-    """Upright, on white, and in 8 bits."""
+    """Return the image as a viewer shows it: upright, on a white ground and in 8 bits."""
     image = _in_8_bits(picture, spec.ranges) if isinstance(picture, np.ndarray) else picture
     ImageOps.exif_transpose(image, in_place=True)
     if image.width * image.height > _HUGE:
         _, height, width = spec.shape
         factor = max(1, min(image.width // width, image.height // height) // 8)
-        image = (image.convert("RGBA") if image.mode in ("P", "1") else image).reduce(factor)
+        if image.mode in ("P", "1"):  # `reduce` does not take these modes
+            image = image.convert("RGBA")
+        image = image.reduce(factor)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
@@ -102,23 +105,22 @@ class Survey:
     multi_page: int = 0
 
     def note(self, picture: Picture, count: int) -> None:
-        """`count` is the number of images in the whole set."""
+        """Add one image to the survey. `count` is the number of images in the whole set."""
         if isinstance(picture, np.ndarray):
             self.sizes.add(picture.shape[1::-1])
             self.grey &= picture.shape[2] < 3
-            rng, wanted = (
-                np.random.default_rng(len(self.samples)),
-                max(16, _SAMPLED_VALUES // count),
-            )
+            rng = np.random.default_rng(len(self.samples))
+            wanted = max(16, SAMPLED_VALUES // count)
             self.samples.append(np.array(sample_values(_colours(picture), wanted, rng)))
             self.multi_page += isinstance(picture, _FirstPage)
             return
-        # The base class's, since a PNG's own would decode the whole image.
-        is_turned = Image.Image.getexif(picture).get(_ORIENTATION, 1) in (5, 6, 7, 8)
+        # A PNG's own `getexif` would decode the whole image, so this calls the base class's.
+        orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1)
         # Pillow gives a TIFF's size as it is upright, and any other's as it is stored.
-        self.sizes.add(
-            picture.size[::-1] if is_turned and picture.format != "TIFF" else picture.size
-        )
+        if orientation in _SIDEWAYS and picture.format != "TIFF":
+            self.sizes.add(picture.size[::-1])
+        else:
+            self.sizes.add(picture.size)
         self.grey &= Image.getmodebase(picture.mode) == "L"
         self.multi_page += picture.format != "MPO" and getattr(picture, "is_animated", False)
 
@@ -126,13 +128,14 @@ class Survey:
 def common_form(
     surveys: Sequence[Survey], size: int | tuple[int, int] | None, ranges: Ranges | None
 ) -> tuple[ImageSpec, list[str]]:
-    """The form that all these images will share, and what that does to them.
+    """Choose the form that all these images will share, with remarks on how it changes them.
 
     `size` is a side, or a height and a width.
     """
     sizes = {each for survey in surveys for each in survey.sizes}
     samples = [sample for survey in surveys for sample in survey.samples]
-    grey, multi_page = all(s.grey for s in surveys), sum(s.multi_page for s in surveys)
+    grey = all(survey.grey for survey in surveys)
+    multi_page = sum(survey.multi_page for survey in surveys)
     width, height = next(iter(sizes)) if len(sizes) == 1 else (_MIXED_SIZE, _MIXED_SIZE)
     if size:
         height, width = size if isinstance(size, tuple) else (size, size)
@@ -170,17 +173,19 @@ def _prepare_pillow() -> None:
 
 
 def _deepest(image: Any, file: Path) -> Picture:
+    """Return the picture with all of its bits, through another decoder if Pillow would cut them."""
     if image.format == "TIFF":
-        tags = image.tag_v2
-        if max(tags.get(_BITS, [1])) > 8 or max(tags.get(_NUMBER_FORMAT, [1])) > 1:
+        bits = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1]))
+        is_signed_or_float = max(image.tag_v2.get(ExifTags.Base.SampleFormat, [1])) > 1
+        if bits > 8 or is_signed_or_float:
             return _tiff_values(file)
-    elif image.mode in ("RGB", "RGBA") and (
-        image.format == "JPEG2000" or (image.format == "PNG" and ";16" in str(image.tile))
-    ):
+    is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
+    if image.mode in ("RGB", "RGBA") and (is_deep_png or image.format == "JPEG2000"):
         import imagecodecs
 
-        if (values := imagecodecs.imread(file.read_bytes())).dtype != np.uint8:
-            return _upright(values, image.getexif().get(_ORIENTATION, 1))
+        values = imagecodecs.imread(file.read_bytes())
+        if values.dtype != np.uint8:
+            return _upright(values, image.getexif().get(ExifTags.Base.Orientation, 1))
     return picture_of(image)
 
 
@@ -190,33 +195,38 @@ def _tiff_values(file: Path) -> NDArray[Any]:
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
         values = page.asarray()
-        values = np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values
+        if "S" in page.axes:  # TIFF calls the channels samples
+            values = np.moveaxis(values, page.axes.index("S"), -1)
         values = np.atleast_3d(values)
         colours = values.shape[-1] - sum(kind > 0 for kind in page.extrasamples)
         if values.ndim != 3 or colours not in (1, 3) or values.dtype.kind not in "iuf":
             raise DataError(f"holds {values.dtype} in shape {values.shape}, not grey or colour")
-        values = _upright(values, page.tags.valueof(_ORIENTATION, 1))
+        values = _upright(values, page.tags.valueof(ExifTags.Base.Orientation, 1))
         return values.view(_FirstPage) if len(tiff.pages) > 1 else values
 
 
 def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
-    turned = values.swapaxes(0, 1) if orientation > 4 else values
-    return np.flip(turned, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+    """Undo an EXIF orientation. Those from 5 to 8 flip the axes as 1 to 4 do, after a transpose."""
+    if orientation > 4:
+        values = values.swapaxes(0, 1)
+    flipped_axes = [(), (1,), (0, 1), (0,)][(orientation - 1) % 4]
+    return np.flip(values, flipped_axes)
 
 
 def _colours(values: NDArray[Any]) -> NDArray[Any]:
-    """Without the alpha channel."""
-    return values[..., : 1 if values.shape[2] < 3 else 3]
+    """Leave out the alpha channel."""
+    return values[..., :1] if values.shape[2] < 3 else values[..., :3]
 
 
 def _in_8_bits(values: NDArray[Any], ranges: Ranges) -> Image.Image:
     kind, colours = number_type(values), _colours(values)
     whole = (0.0, 1.0) if kind == "float" else (0.0, 65536.0)
     if kind not in ranges:
-        # Only a file that fills its type's usual range says by itself what its values mean.
-        if not (np.nanmin(colours) >= 0 and whole[1] / 4 < np.nanmax(colours) <= whole[1]):
+        # With no scale from the run, accept only values that fill their type's usual range.
+        low, high = np.nanmin(colours), np.nanmax(colours)
+        if not (low >= 0 and whole[1] / 4 < high <= whole[1]):
             raise DataError(
-                f"holds {kind} values from {np.nanmin(colours):g} to {np.nanmax(colours):g}, and "
+                f"holds {kind} values from {low:g} to {high:g}, and "
                 "the run has no scale for such images. Save it in 8 bits, or set data.range"
             )
         ranges = {kind: whole}

@@ -13,7 +13,9 @@ from clients.data.shared import LARGE, written
 from clients.errors import DataError
 from clients.memory import memory_limit
 
-_VALUES_AT_ONCE = 1 << 24
+SAMPLED_VALUES = 4_000_000
+"""About this many values are sampled to find the scale of images of over 8 bits."""
+_VALUES_AT_ONCE = 2**24
 _FAR = 2
 """Values this many spreads beyond the middle 98% are hot pixels, which must not set the scale."""
 
@@ -38,7 +40,7 @@ class ImageSpec(BaseModel, frozen=True):
 
 
 def gathered(pieces: Iterable[Images], shape: tuple[int, ...]) -> Images:
-    """Many images go straight into a shared file, and are never in memory twice."""
+    """Join the pieces. A large set goes straight to a shared file, so it is never held twice."""
     if math.prod(shape) >= LARGE:
         return written(pieces, shape, np.uint8)
     return np.concatenate([np.empty((0, *shape[1:]), np.uint8), *pieces])
@@ -55,7 +57,7 @@ def fit(images: Images, shape: Shape) -> Images:
     step = max(1, _VALUES_AT_ONCE // max(math.prod(images.shape[1:]), math.prod(shape)))
     for start in range(0, len(images), step):
         batch = torch.tensor(images[start : start + step]).float()
-        if batch.shape[3] > channels:
+        if batch.shape[3] > channels:  # colour to grey, by the luma weights of BT.601
             batch = batch @ torch.tensor([[0.299], [0.587], [0.114]])
         batch = torch.nn.functional.adaptive_avg_pool2d(batch.permute(0, 3, 1, 2), (height, width))
         fitted[start : start + step] = batch.permute(0, 2, 3, 1).round().byte().numpy()
@@ -76,20 +78,22 @@ def number_type(values: NDArray[Any]) -> str:
 
 
 def sample_values(values: NDArray[Any], count: int, rng: np.random.Generator) -> NDArray[Any]:
-    return (
-        values.flat[rng.integers(0, values.size, count)] if values.size > count else values.ravel()
-    )
+    if values.size <= count:
+        return values.ravel()
+    return values.flat[rng.integers(0, values.size, count)]
 
 
 def find_ranges(samples: Sequence[NDArray[Any]]) -> Ranges:
-    """The span of the sampled values, for each type of number among them."""
+    """Return the span of the sampled values, for each type of number among them."""
     ranges = {}
     for kind in sorted(set(map(number_type, samples))):
         values = np.concatenate([s for s in samples if number_type(s) == kind], dtype=np.float64)
-        if not len(values := values[np.isfinite(values)]):
+        values = values[np.isfinite(values)]
+        if len(values) == 0:
             raise DataError("the images hold no finite value")
         low, high = np.quantile(values, [0.01, 0.99])
-        if reach := _FAR * (high - low):
+        reach = _FAR * (high - low)
+        if reach > 0:
             values = values[(values >= low - reach) & (values <= high + reach)]
         ranges[kind] = (float(values.min()), float(values.max()))
     return ranges
@@ -114,5 +118,7 @@ def contrast_remarks(examples: Examples) -> list[str]:
     darkest, brightest = np.hstack([(flat.min(axis=1), flat.max(axis=1)) for flat in flats])
     if (top := int(brightest.max())) < 32:
         return [f"The images are almost black: their brightest value is {top} of 255."]
-    blank = int(np.sum(brightest - darkest < 2)) if math.prod(examples.shape) > 3 else 0
-    return [f"{blank:,} of the {len(examples):,} training images are blank."] if blank else []
+    blank = int(np.sum(brightest - darkest < 2))
+    if blank and math.prod(examples.shape) > 3:  # an image of one pixel would always seem blank
+        return [f"{blank:,} of the {len(examples):,} training images are blank."]
+    return []

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import filterfalse
 from pathlib import Path
 
 from clients.data.image_files import EXTENSIONS
@@ -40,10 +39,8 @@ class Folder:
 
     @cached_property
     def all_images(self) -> list[Path]:
-        return sorted(
-            [*self.images, *(f for child in self.folders for f in child.all_images)],
-            key=lambda file: file.parts,
-        )
+        nested = [file for child in self.folders for file in child.all_images]
+        return sorted(self.images + nested, key=lambda file: file.parts)
 
     @property
     def all_others(self) -> list[Path]:
@@ -75,33 +72,42 @@ class FolderLayout:
             self.skipped[why].append(file)
         self.skipped["a mask of another image"] = _take_out_masks(tree)
         self._descend(tree, None, None)
-        role = role_of_eval({found.split for found in self.classes})
-        for position, found in enumerate(self.classes):
-            if found.split == "eval" and role:
-                self.classes[position] = replace(found, split=role)
-            elif found.split == "eval":
-                self.skipped["in an eval split beside val and test"] += found.folder.all_images
-        self.classes = [found for found in self.classes if found.split != "eval"]
+        self._settle_eval_splits()
 
     @property
     def remarks(self) -> list[str]:
-        return [
-            f"Skipped {len(files):,} file{'s' * (len(files) > 1)} ({why}): "
-            f"{listed((printable(file.relative_to(self.root)) for file in files), 3)}."
-            for why, files in self.skipped.items()
-            if files
-        ]
+        remarks = []
+        for why, files in self.skipped.items():
+            if files:
+                noun = "file" if len(files) == 1 else "files"
+                shown = listed((printable(file.relative_to(self.root)) for file in files), 3)
+                remarks.append(f"Skipped {len(files):,} {noun} ({why}): {shown}.")
+        return remarks
+
+    def _settle_eval_splits(self) -> None:
+        """A split called `eval` takes the place of a missing validation or test split."""
+        role = role_of_eval({found.split for found in self.classes})
+        settled = []
+        for found in self.classes:
+            if found.split != "eval":
+                settled.append(found)
+            elif role:
+                settled.append(replace(found, split=role))
+            else:
+                self.skipped["in an eval split beside val and test"] += found.folder.all_images
+        self.classes = settled
 
     def _descend(self, folder: Folder, split: str | None, client: str | None) -> None:
+        """Find the class folders under `folder`. Folders above may have named a split or client."""
         self.skipped["not in a class's folder"] += folder.images
         sites = next((c for c in folder.filled if c.path.name.lower() == "clients"), None)
         if sites and (client or not sites.filled):
             sites = None
-        splits = {
-            child.path: named
-            for child in folder.filled
-            if child.filled and (named := split_named(child.path.name)) and split in (None, named)
-        }
+        splits = {}
+        for child in folder.filled:
+            named = split_named(child.path.name)
+            if named and child.filled and split in (None, named):
+                splits[child.path] = named
         rest = [c for c in folder.folders if c is not sites and c.path not in splits]
         if sites:
             self._descend_into_sites(sites, split)
@@ -110,13 +116,13 @@ class FolderLayout:
                 self.skipped["belongs to no client"] += child.all_images
             elif child.path in splits:
                 self._descend(child, splits[child.path], client)
+        # Unpacking an archive often makes one extra folder around everything.
+        is_wrapper = len(rest) == 1 and rest[0].filled and not rest[0].images
         if sites or (split or "train") in splits.values():
             for child in rest:
                 self.skipped["outside the folders of splits and clients"] += child.all_images
-        elif (
-            len(rest) == 1 and rest[0].filled and not (split or client or splits or rest[0].images)
-        ):
-            self._descend(rest[0], None, None)  # the one folder that unpacking an archive makes
+        elif is_wrapper and not (split or client or splits):
+            self._descend(rest[0], None, None)
         else:
             self._refuse_if_not_classes(folder, rest)
             self.classes += [ClassFolder(child, split or "train", client) for child in rest]
@@ -133,22 +139,17 @@ class FolderLayout:
         for folder in folders:
             refuse_if_not_text(folder.path)
         splits = [folder for folder in folders if split_named(folder.path.name)]
-        # `train` may be a vehicle, `valid` the twin of `invalid`, and `test` that of `control`.
-        unlabelled = [
-            folder
-            for folder in folders
-            if folder.images
-            and (name := folder.path.name.lower()) not in ("train", "valid", "dev")
-            and (name in _UNLABELLED or folder in splits)
-        ]
+        unlabelled = [folder for folder in folders if _looks_unlabelled(folder)]
+        # One of only two folders may well be a class, such as `test` beside `control`.
         if unlabelled and (len(folders) > 2 or len(splits) > 1):
             raise DataError(
                 f"{unlabelled[0].path} looks like a split, but its images are in no class's "
                 f"folder. Sort them, move it out, or rename it if it is a class. {LAYOUTS}"
             )
-        inner = Counter(
-            folded(child.path.name) for f in folders if not f.images for child in f.filled
-        )
+        inner: Counter[str] = Counter()
+        for folder in folders:
+            if not folder.images:
+                inner.update(folded(child.path.name) for child in folder.filled)
         repeats = len(inner) > 1 and max(inner.values()) > 1
         if not self.subfolders and (repeats or any(map(split_named, inner))):
             raise DataError(
@@ -158,7 +159,17 @@ class FolderLayout:
             )
 
 
+def _looks_unlabelled(folder: Folder) -> bool:
+    """Whether the folder holds images directly, under a name that suggests a split."""
+    name = folder.path.name.lower()
+    # These also name classes: `train` may be a vehicle, and `valid` the opposite of `invalid`.
+    if not folder.images or name in ("train", "valid", "dev"):
+        return False
+    return name in _UNLABELLED or bool(split_named(folder.path.name))
+
+
 def _scan(path: Path, above: frozenset[Path]) -> Folder:
+    """Read the tree under `path`. `above` holds its parents, so that links cannot form a loop."""
     folder, above = Folder(path), above | {path.resolve()}
     try:
         entries = sorted(os.scandir(path), key=lambda entry: naturally(entry.name))
@@ -178,10 +189,16 @@ def _scan(path: Path, above: frozenset[Path]) -> Folder:
 
 
 def _take_out_masks(folder: Folder) -> list[Path]:
-    """Medical sets keep them beside the images: `a_mask.png` by `a.png`, or masks/ by images/."""
+    """Remove and return masks: `a_mask.png` beside `a.png`, or masks/ beside images/."""
     stems = {file.stem for file in folder.images}
-    masks = [f for f in folder.images if (m := _MASK.fullmatch(f.stem)) and m[1] in stems]
-    folder.images[:] = filterfalse(set(masks).__contains__, folder.images)
+    images, masks = [], []
+    for file in folder.images:
+        match = _MASK.fullmatch(file.stem)
+        if match and match[1] in stems:
+            masks.append(file)
+        else:
+            images.append(file)
+    folder.images[:] = images
     named = {child.path.name.lower(): child for child in folder.folders}
     if "images" in named and "masks" in named:
         folder.folders.remove(named["masks"])
@@ -190,7 +207,7 @@ def _take_out_masks(folder: Folder) -> list[Path]:
 
 
 def _holds_runs(path: Path) -> bool:
-    """Hedgerow's own output, whose figures would otherwise become a class."""
+    """Whether this is Hedgerow's own output, whose figures would otherwise become a class."""
     homes = list(path.iterdir()) if path.name == "runs" else [path]
     return any(
         (home / "sweep.json").exists()

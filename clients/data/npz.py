@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clients.data.examples import DataSet, Examples, Ranges, join
-from clients.data.images import find_ranges, number_type, sample_values, scale_remarks, to_bytes
+from clients.data.images import (
+    SAMPLED_VALUES,
+    find_ranges,
+    number_type,
+    sample_values,
+    scale_remarks,
+    to_bytes,
+)
 from clients.data.names import listed, merge_remarks, naturally, role_of_eval, split_named, unify
 from clients.data.options import ReadOptions
 from clients.errors import DataError
@@ -20,7 +27,6 @@ from clients.errors import DataError
 MAX_CLASSES = 10_000
 
 _ROLES = {"images": "images|inputs|features|data|x", "labels": "labels|targets|y"}
-_SAMPLED_VALUES = 4_000_000
 
 
 def read_npz(
@@ -29,9 +35,10 @@ def read_npz(
     """Join the files' splits in order. Without `classes`, the labels are their own names."""
     parts: dict[str, list[Examples]] = defaultdict(list)
     unused: list[str] = []
+    most_classes = len(classes) if classes else MAX_CLASSES
     for file in files:
         for split, arrays in _arrays(file, unused).items():
-            parts[split].append(_examples(file, split, arrays, len(classes or ()) or MAX_CLASSES))
+            parts[split].append(_examples(file, split, arrays, most_classes))
     if "eval" in parts and (role := role_of_eval(parts)):
         parts[role] = parts.pop("eval")
     elif parts.pop("eval", None):
@@ -75,7 +82,7 @@ def read_npz(
 
 
 def _arrays(file: Path, unused: list[str]) -> dict[str, dict[str, NDArray[Any]]]:
-    """Each split's arrays by their role. Other keys are added to `unused`."""
+    """Return each split's arrays by their role. Other keys are added to `unused`."""
     found: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
     try:
         with file.open("rb") as stream:
@@ -105,6 +112,7 @@ def _arrays(file: Path, unused: list[str]) -> dict[str, dict[str, NDArray[Any]]]
 
 
 def _meaning(key: str) -> tuple[str | None, str | None]:
+    """Return the split and the role that a key such as `train_images` or `x_test` names."""
     for role, words in _ROLES.items():
         if match := re.fullmatch(f"(.+)_(?:{words})|(?:{words})_(.+)", key, re.IGNORECASE):
             return split_named(match[1] or match[2]), role
@@ -136,14 +144,16 @@ def _examples(file: Path, split: str, arrays: dict[str, NDArray[Any]], classes: 
         raise refuse(f"images has shape {images.shape}, not [N,H,W], [N,H,W,3] or [N,columns]")
     if images.dtype.kind not in "biuf":
         raise refuse(f"images is {images.dtype}, not numbers")
-    images = as_table(images) if images.ndim == 2 else images
+    if images.ndim == 2:
+        images = as_table(images)
     if labels.shape not in ((len(images),), (len(images), 1), (1, len(images))):
         raise refuse(f"labels has shape {labels.shape}, not one label for each of {len(images)}")
     if labels.dtype.kind in "SU":
         return Examples(images, labels.reshape(-1).astype(str))
     if labels.dtype.kind not in "biuf":
         raise refuse(f"labels is {labels.dtype}, not whole numbers or names")
-    if len(odd := labels[~np.isin(labels, np.arange(classes))]):
+    odd = labels[~np.isin(labels, np.arange(classes))]
+    if len(odd) > 0:
         raise refuse(f"labels holds {odd[0]}, which is not a whole number from 0 to {classes - 1}")
     return Examples(images, labels.reshape(-1).astype(np.int64))
 
@@ -152,7 +162,7 @@ def _ranges(parts: Sequence[Examples], given: Ranges | None) -> tuple[Ranges, li
     rng = np.random.default_rng(0)
     deep = [part.inputs for part in parts if _is_deep(part)]
     if given is None:
-        given = find_ranges([sample_values(images, _SAMPLED_VALUES, rng) for images in deep])
+        given = find_ranges([sample_values(images, SAMPLED_VALUES, rng) for images in deep])
     kinds = set(map(number_type, deep))
     if unknown := kinds - given.keys():
         raise DataError(f"the run has no scale for {unknown.pop()} images. Set data.range")
@@ -160,11 +170,12 @@ def _ranges(parts: Sequence[Examples], given: Ranges | None) -> tuple[Ranges, li
 
 
 def _is_deep(part: Examples) -> bool:
+    """Whether these are images that still need scaling to 8 bits."""
     return not (part.are_images or part.are_rows)
 
 
 def as_table(values: NDArray[Any]) -> NDArray[np.void]:
-    """[row, column] as rows whose columns are called x0, x1 and so on."""
+    """Turn [row, column] into rows whose columns are called x0, x1 and so on."""
     if np.ndim(values) != 2:
         raise DataError(f"an array of rows has two axes, and not the shape {np.shape(values)}")
     fields = [(f"x{column}", np.float64) for column in range(values.shape[1])]
@@ -172,5 +183,5 @@ def as_table(values: NDArray[Any]) -> NDArray[np.void]:
 
 
 def _scaled(images: NDArray[Any], ranges: Ranges) -> NDArray[np.uint8]:
-    batches = np.array_split(images, 1 + images.size // _SAMPLED_VALUES)
+    batches = np.array_split(images, 1 + images.size // SAMPLED_VALUES)
     return np.concatenate([to_bytes(batch, ranges) for batch in batches])

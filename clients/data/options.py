@@ -16,7 +16,7 @@ class ReadOptions:
     sides: tuple[int, int] | None = None
     """The height and width of a run's images, for a site that joins it."""
     ranges: Ranges | None = None
-    """None has them found from the images."""
+    """If None, the ranges are found from the images."""
     subfolders: bool = False
     label: str | None = None
     client: str | None = None
@@ -29,6 +29,6 @@ class ReadOptions:
     encoding: str | None = None
     decimal: str | None = None
     reading: Reading | None = None
-    """How a run has read its table already. None has that worked out from the cells."""
+    """How a run has read its table already. If None, that is worked out from the cells."""
     is_whole: bool = True
     """False for one site's part of a federation's data, which may lack splits and classes."""

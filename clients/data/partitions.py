@@ -15,7 +15,7 @@ Amounts = Literal["equal", "random"]
 def iid(
     labels: Indices, clients: int, rng: np.random.Generator, *, amounts: Amounts = "equal"
 ) -> list[Indices]:
-    return _cut(rng.permutation(len(labels)), _appetites(clients, amounts, rng), least=1)
+    return _cut(rng.permutation(len(labels)), _relative_sizes(clients, amounts, rng), least=1)
 
 
 def by_classes(
@@ -36,7 +36,7 @@ def by_classes(
         least_held = np.argsort(holders + rng.random(len(classes)))[:per_client]
         holds[client, least_held] = True
         holders[least_held] += 1
-    appetites = _appetites(clients, amounts, rng)
+    sizes = _relative_sizes(clients, amounts, rng)
     parts: list[list[Indices]] = [[] for _ in range(clients)]
     for label, held in zip(classes, holds.T, strict=True):
         rows = rng.permutation(np.flatnonzero(labels == label))
@@ -46,7 +46,7 @@ def by_classes(
                 "Lower topology.clients or data.partition.per_client"
             )
         if held.any():
-            pieces = _cut(rows, appetites[held], least=1)
+            pieces = _cut(rows, sizes[held], least=1)
             for client, piece in zip(np.flatnonzero(held), pieces, strict=True):
                 parts[client].append(piece)
     return [np.concatenate(pieces) for pieces in parts]
@@ -56,10 +56,10 @@ def dirichlet(
     labels: Indices, clients: int, rng: np.random.Generator, *, alpha: PositiveFloat = 0.5
 ) -> list[Indices]:
     """Split each class by shares drawn from Dirichlet(alpha). A small alpha gives more skew."""
-    by_class = [
-        _cut(rng.permutation(np.flatnonzero(labels == label)), rng.dirichlet([alpha] * clients), 0)
-        for label in np.unique(labels)
-    ]
+    by_class = []
+    for label in np.unique(labels):
+        rows = rng.permutation(np.flatnonzero(labels == label))
+        by_class.append(_cut(rows, rng.dirichlet([alpha] * clients), least=0))
     parts = [np.concatenate(pieces) for pieces in zip(*by_class, strict=True)]
     least = min(2, len(labels) // clients)  # BatchNorm cannot train on one example
     for client in range(clients):
@@ -70,11 +70,14 @@ def dirichlet(
     return parts
 
 
-def _appetites(clients: int, amounts: Amounts, rng: np.random.Generator) -> NDArray[np.float64]:
+def _relative_sizes(
+    clients: int, amounts: Amounts, rng: np.random.Generator
+) -> NDArray[np.float64]:
     return rng.uniform(0.2, 1.0, clients) if amounts == "random" else np.ones(clients)
 
 
 def _cut(rows: Indices, shares: NDArray[np.float64], least: int) -> list[Indices]:
+    """Give each piece `least` rows, and divide the rest in proportion to `shares`."""
     spare = len(rows) - least * len(shares)
     ends = np.rint(np.cumsum(shares) / shares.sum() * spare).astype(int)
     return np.split(rows, (ends + least * np.arange(1, len(shares) + 1))[:-1])

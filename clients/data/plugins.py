@@ -1,4 +1,4 @@
-"""Holds what a data set's plug-in returns to the form that the rest relies on."""
+"""Checks what a data set's plug-in returns, and converts it to the form that Hedgerow uses."""
 
 from dataclasses import replace
 from typing import Any
@@ -25,8 +25,9 @@ def checked(source: Any) -> DataSet:
         owners = list(map(str, np.asarray(source.owners).tolist()))
         if len(owners) != len(source.train):
             raise DataError("owners must name one client for each training example")
-        number = {name: n for n, name in enumerate(sorted(set(owners), key=naturally))}
-        parts |= {"owners": np.array([number[o] for o in owners]), "clients": list(number)}
+        clients = sorted(set(owners), key=naturally)
+        numbers = {name: number for number, name in enumerate(clients)}
+        parts |= {"owners": np.array([numbers[owner] for owner in owners]), "clients": clients}
     return replace(source, classes=classes, **parts)
 
 

@@ -22,7 +22,7 @@ _PENALTY = 4.0
 _FOLDS = 4
 _ODDS = 3.0
 _USUAL = 0.97
-"""An image is only set aside if it is more foreign than this share of its label's validation."""
+"""An image set aside must be more foreign than this share of its class's trusted images."""
 _EVIDENCE = 2.0
 """Standard errors by which the mixture must beat the plain model on held-out images."""
 _LEAST_KEPT = 0.1
@@ -36,20 +36,24 @@ class Screen:
         self.features, self.labels = self._standardised(features), validation.labels
 
     def misfits(self, own: Examples) -> NDArray[np.bool_]:
-        """Which of `own` to set aside. Images of a class with no validation image all stay."""
+        """Flag the images to set aside. Images of a class with no validation image all stay."""
         flags = np.zeros(len(own), dtype=bool)
-        judged, relevant = np.isin(own.labels, self.labels), np.isin(self.labels, own.labels)
+        judged = np.isin(own.labels, self.labels)
+        relevant = np.isin(self.labels, own.labels)
         if judged.sum() < _FOLDS:
             return flags
         features = self._standardised(_features(own[judged]))
         x = np.concatenate([features, self.features[relevant]])
         _, y = np.unique([*own.labels[judged], *self.labels[relevant]], return_inverse=True)
         is_own = np.arange(len(y)) < len(features)
-        if _is_mixed(x, y, is_own):
-            alike, foreign = _terms(_fit(x, y, is_own, y.max() + 1), x, y)
-            # Without this, the second term could take over a class that is merely distinctive.
-            usual = [np.quantile(foreign[~is_own & (y == n)], _USUAL) for n in range(y.max() + 1)]
-            flags[judged] = (foreign > np.maximum(alike + np.log(_ODDS), np.take(usual, y)))[is_own]
+        if not _is_mixed(x, y, is_own):
+            return flags
+        classes = y.max() + 1
+        alike, foreign = _terms(_fit(x, y, is_own, classes), x, y)
+        # Without this bound, the second term could take over a class that is merely distinctive.
+        usual = np.array([np.quantile(foreign[~is_own & (y == n)], _USUAL) for n in range(classes)])
+        threshold = np.maximum(alike + np.log(_ODDS), usual[y])
+        flags[judged] = (foreign > threshold)[is_own]
         return flags if np.mean(~flags) >= _LEAST_KEPT else np.zeros_like(flags)
 
     def _standardised(self, features: Floats) -> Floats:
@@ -58,12 +62,12 @@ class Screen:
 
 
 def _is_mixed(x: Floats, y: Indices, is_own: NDArray[np.bool_]) -> bool:
+    """Whether the mixture predicts held-out images clearly better than a_y alone does."""
     classes, gains = y.max() + 1, np.empty(len(y))
     for fold in range(_FOLDS):
         held = np.arange(len(y)) % _FOLDS == fold
-        mixture = np.logaddexp(
-            *_terms(_fit(x[~held], y[~held], is_own[~held], classes), x[held], y[held])
-        )
+        theta = _fit(x[~held], y[~held], is_own[~held], classes)
+        mixture = np.logaddexp(*_terms(theta, x[held], y[held]))
         plain = _plain_log_odds(y[~held], is_own[~held], classes)[y[held]]
         gains[held] = _losses(plain, is_own[held]) - _losses(mixture, is_own[held])
     return bool(gains.mean() > _EVIDENCE * gains.std() / np.sqrt(len(gains)))
@@ -90,7 +94,9 @@ def _fit(x: Floats, y: Indices, is_own: NDArray[np.bool_], classes: int) -> Floa
 
 
 def _terms(theta: Floats, x: Floats, y: Indices) -> tuple[Floats, Floats]:
-    return theta[x.shape[1] :][y], x @ theta[: x.shape[1]]
+    """Return log a_y and w.x + b for each image. The last column of `x` is the 1 that b scales."""
+    w_and_b, log_a = np.split(theta, [x.shape[1]])
+    return log_a[y], x @ w_and_b
 
 
 def _plain_log_odds(y: Indices, is_own: NDArray[np.bool_], classes: int) -> Floats:
@@ -103,15 +109,15 @@ def _losses(log_odds: Floats, is_own: NDArray[np.bool_]) -> Floats:
 
 
 def _features(examples: Examples) -> Floats:
-    """Other inputs come with their distances from the middle, so that both tails can stand out."""
     if examples.are_images:
         return texture_features(examples.images)
     values = examples.inputs.reshape(len(examples), -1).astype(np.float64)
+    # The squares let a linear score pick out both very low and very high values.
     return np.hstack([values, values**2])
 
 
 def texture_features(images: Images) -> Floats:
-    """Brightness, colour and the energy at each scale: what tells sources apart, not classes."""
+    """Measure brightness, colour and energy by scale. These tell sources apart, not classes."""
     _, height, width, channels = images.shape
     shape = (channels, min(height, _LARGEST_SIDE), min(width, _LARGEST_SIDE))
     pixels = fit(images, shape) / 255

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-LARGE = 8 << 20
+LARGE = 8 * 2**20
 """Bytes from which an array is shared, and its rows are gathered only when they are needed."""
 
 
@@ -20,7 +20,7 @@ def shared(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def written(pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """The pieces in a row. The file lasts as long as the array."""
+    """Join the pieces in a scratch file and map it. The file lasts as long as the array."""
     with NamedTemporaryFile(prefix="hedgerow-", suffix=".data", delete=False) as stream:
         try:
             for piece in pieces:
@@ -35,11 +35,11 @@ def written(pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: Any) 
 
 
 def mapped(file: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Copy-on-write, since PyTorch takes no read-only array."""
+    """Map the file copy-on-write, because PyTorch takes no read-only array."""
     return np.memmap(file, dtype, "c", shape=shape)
 
 
 def file_of(array: NDArray[Any]) -> str | None:
-    """The file of a whole shared array. A slice of one has none of its own."""
+    """Return the file of a whole shared array, and None for a slice or any other array."""
     is_whole = isinstance(array, np.memmap) and not isinstance(array.base, np.ndarray)
     return getattr(array, "filename", None) if is_whole else None

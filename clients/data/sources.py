@@ -17,7 +17,7 @@ _CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
 
 
 def digits(folder: Path) -> DataSet:
-    """scikit-learn's file, without the second that importing the package takes."""
+    """Read scikit-learn's file directly, because importing the package takes a second."""
     file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
     table = np.loadtxt(str(file), delimiter=",")
     images = np.rint(table[:, :-1] * 255 / 16).astype(np.uint8).reshape(-1, 8, 8, 1)
