@@ -18,9 +18,9 @@ from clients.data.examples import DataSet, Examples
 from clients.training.client import Client
 from fl_app.errors import InputError, RunError
 from fl_app.interface.api import Results, load, report, resume, run, sweep
-from fl_app.interface.prediction import predict
 from fl_app.publish.export import export
 from fl_app.publish.model import load_model
+from fl_app.publish.prediction import predict
 from fl_app.report.study import Run
 from strategies.accuracy_filter import EdgeStrategy
 from strategies.arrays import Weights, flatten, unflatten, weighted_mean

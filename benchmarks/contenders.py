@@ -13,9 +13,8 @@ from pathlib import Path
 from statistics import fmean
 
 from fl_app.config.schema import Config
-from fl_app.interface import api
-from fl_app.launch import flower
-from fl_app.launch.resources import cores
+from fl_app.experiment.threads import cores
+from fl_app.interface import api, child_processes
 from tests import bare_flower
 
 ROOT = Path(__file__).parents[1]
@@ -54,7 +53,7 @@ def flower_app(client: str, task: Path) -> Timing:
     clients = json.loads((task / "task.json").read_text())["clients"]
     apps = "benchmarks.peers.flower_apps"
     resources = f"num-supernodes={clients} client-resources-num-cpus=1 init-args-num-cpus={cores()}"
-    with flower.private_home() as home:
+    with child_processes.private_home() as home:
         app = bare_flower.write_app(home, f"{apps}:server", f"{apps}:{client}", {"task": str(task)})
         with _simulation(app, resources, home, _environment(home)) as is_running:
             while is_running():
@@ -71,9 +70,9 @@ def _simulation(
     bare_flower.write_connection(home, port, insecure=True)
     superlink = ["flower-superlink", "--insecure", "--simulation", f"--port={port}"]
     run = ["flwr", "run", str(app), "--stream", "--federation-config", resources]
-    with flower.guarded(superlink, home, env, removes_home=True) as link:
+    with child_processes.guarded(superlink, home, env, removes_home=True) as link:
         bare_flower.wait_for_port(port, link, home)
-        with flower.guarded(run, home, env) as stream:
+        with child_processes.guarded(run, home, env) as stream:
             yield lambda: link.poll() is None and stream.poll() is None
 
 
@@ -84,23 +83,23 @@ def under_torchrun(module: str, tasks: Sequence[Path], processes: int = 0) -> li
     torchrun += [f"--nproc-per-node={processes or cores()}"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={bare_flower.free_port()}"]
     words = [*torchrun, "-m", f"benchmarks.peers.{module}", *map(str, tasks)]
-    with flower.private_home() as home:
+    with child_processes.private_home() as home:
         env = _environment(home) | {"PYTHONPATH": f"{packages}:{ROOT}", "PFL_PYTORCH_DEVICE": "cpu"}
         env["OMP_NUM_THREADS"] = "1"
-        with flower.guarded(words, home, env) as process:
+        with child_processes.guarded(words, home, env) as process:
             process.wait()
         return [_timing(task, home) for task in tasks]
 
 
 def _environment(home: Path) -> dict[str, str]:
     """Peers get Hedgerow's: no outbound calls, and the same allocator settings."""
-    return flower.environment(home) | {"PYTHONPATH": str(ROOT)}
+    return child_processes.environment(home) | {"PYTHONPATH": str(ROOT)}
 
 
 def _timing(task: Path, home: Path) -> Timing:
     log = task / "log.jsonl"
     rounds = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     if len(rounds) != json.loads((task / "task.json").read_text())["rounds"]:
-        raise RuntimeError(f"the peer did not finish:\n{flower.log_tail(home)}")
+        raise RuntimeError(f"the peer did not finish:\n{child_processes.log_tail(home)}")
     log.unlink()
     return Timing([b["time"] - a["time"] for a, b in pairwise(rounds)], rounds[-1]["accuracy"])

@@ -19,11 +19,12 @@ import torch.nn.functional as F
 from benchmarks.printing import print_table
 from clients.models import resnet
 from clients.training.devices import choose_device, device_name
-from fl_app.config.loading import load_config, load_sweep, read_document
+from fl_app.config.loading import read_document
 from fl_app.config.schema import Config
+from fl_app.experiment.configs import load_config, load_sweep
 from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.simulation.experiment import simulate
 from fl_app.simulation.in_process import InProcessWorkers
+from fl_app.simulation.run import simulate
 
 DEVICE = choose_device("auto")
 IS_MINIATURE = DEVICE.type == "cpu"

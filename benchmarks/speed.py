@@ -13,7 +13,7 @@ from benchmarks.contenders import Timing, under_torchrun
 from benchmarks.printing import print_table
 from fl_app.config.loading import read_document
 from fl_app.config.schema import Config
-from fl_app.launch.resources import cores
+from fl_app.experiment.threads import cores
 
 Timings = dict[tuple[str, str], list[Timing]]
 

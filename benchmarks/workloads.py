@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from edge.round import sample_size
-from fl_app.config.loading import load_config, read_document
+from fl_app.config.loading import read_document
 from fl_app.config.schema import Config
+from fl_app.experiment.configs import load_config
 from fl_app.experiment.data import federate
 from fl_app.experiment.runtime import Runtime
 from fl_app.experiment.sources import read_source

@@ -61,9 +61,9 @@ class Reply:
     """From a deployed client: the columns of its table that are unlike the run's, and how."""
 
 
-Fates = dict[int, str | None]
+DropReasons = dict[int, str | None]
 """For each round in which a client replied: why it was dropped, or None if it was not."""
-Notices = dict[int, Fates]
+Notices = dict[int, DropReasons]
 """By client."""
 
 Send = Callable[[Sequence[RoundRequest]], dict[int, Reply]]

@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from fl_app.errors import RunError
-from fl_app.launch.flower import log_tail
+from fl_app.interface.child_processes import log_tail
 
 _START_SECONDS = 120
 

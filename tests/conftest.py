@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fl_app.launch.flower import NO_OUTBOUND_CALLS
+from fl_app.interface.child_processes import NO_OUTBOUND_CALLS
 
 os.environ.update(NO_OUTBOUND_CALLS, HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -14,11 +14,12 @@ from PIL import Image
 from edge.messages import Reply, RoundRequest
 from edge.round import RoundOptions, run_round
 from edge.transport.codec import decode, encode
-from fl_app.config.loading import load_config, read_document
+from fl_app.config.loading import read_document
 from fl_app.config.overrides import parse_assignments
+from fl_app.experiment.configs import load_config
 from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.simulation.experiment import simulate
 from fl_app.simulation.in_process import InProcessWorkers
+from fl_app.simulation.run import simulate
 from strategies.arrays import pack
 from strategies.context import StrategyContext
 from strategies.flower_adapter import NodeList

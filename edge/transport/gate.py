@@ -23,10 +23,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from edge.transport import flower_private as private
 from edge.transport import protocol
 from edge.transport.objects import Tree
 from edge.transport.superlink import SuperLink
-from strategies import flower_private as private
 
 log = logging.getLogger("hedgerow")
 
@@ -37,7 +37,7 @@ _COMPLAINT_SECONDS = 60
 
 
 @dataclass
-class Errand:
+class Assignment:
     """A message for one node, and its reply as far as that has come."""
 
     message: Message
@@ -54,7 +54,7 @@ class Node:
     name: str
     id: int
     """Flower's."""
-    errand: Errand | None = None
+    assignment: Assignment | None = None
     heard: float | None = None
     """When it last called. None until it has activated, and once it has left."""
     process: str | None = None
@@ -62,7 +62,7 @@ class Node:
     displaced: deque[str | None] = field(default_factory=lambda: deque(maxlen=10))
     is_working: bool = False
     """It has taken a message, and not asked for another."""
-    news: str = ""
+    presence: str = ""
     """An edge's word on its own clients."""
     mail: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -112,7 +112,7 @@ class Gate:
         """`cap` is the bytes allowed for a reply."""
         self.superlink, self.cap = SuperLink(), cap
         self.changed = threading.Condition()
-        """Guards the errands, and tells of each that is done."""
+        """Guards the assignments, and tells of each that is done."""
         self._nodes: dict[bytes, Node] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._complained = -float("inf")
@@ -126,12 +126,12 @@ class Gate:
         return self._nodes
 
     def assign(self, node: Node, message: Message | None) -> None:
-        """In place of any errand that the node had."""
+        """In place of any assignment that the node had."""
         with self.changed:
-            if errand := node.errand:
-                self._forget_reply(errand)
-                self.superlink.withdraw(errand.message)
-            node.errand = Errand(message) if message else None
+            if assignment := node.assignment:
+                self._forget_reply(assignment)
+                self.superlink.withdraw(assignment.message)
+            node.assignment = Assignment(message) if message else None
         if message and self._loop:
             self._loop.call_soon_threadsafe(node.mail.set)
 
@@ -187,9 +187,9 @@ class Gate:
         node.heard = None if call == "deactivate-node" else time.monotonic()
         note: Callable[[bytes], None] | None = None
         if call == "send-node-heartbeat":
-            node.news = request.headers.get(protocol.NEWS, "")
+            node.presence = request.headers.get(protocol.PRESENCE, "")
         elif call == "pull-messages":
-            await self._await_errand(node)
+            await self._await_assignment(node)
             _refuse_displaced(self._caller(request), request)  # or revoked, meanwhile
         elif call.startswith("push"):
             note = self._expect(node, call, body)
@@ -222,23 +222,23 @@ class Gate:
             raise RefusalError(401, f"{protocol.SKEWED} {abs(ahead):,.0f} s {side} its server's")
         return node
 
-    async def _await_errand(self, node: Node) -> None:
+    async def _await_assignment(self, node: Node) -> None:
         """A node that pulls holds no message, so it has lost any that it was given."""
         node.is_working = False
         node.mail.clear()
-        if not node.errand or node.errand.is_done:
+        if not node.assignment or node.assignment.is_done:
             with suppress(TimeoutError):
                 await asyncio.wait_for(node.mail.wait(), protocol.HOLD_SECONDS)
         with self.changed:
-            if (errand := node.errand) and not errand.is_done:
-                self._forget_reply(errand)
-                self.superlink.offer(errand.message)
+            if (assignment := node.assignment) and not assignment.is_done:
+                self._forget_reply(assignment)
+                self.superlink.offer(assignment.message)
                 node.is_working = True
 
     def _expect(self, node: Node, call: str, body: bytes) -> Callable[[bytes], None]:
         """Refuse a push that nobody waits for, or return what notes that it has gone through."""
         late = RefusalError(protocol.TOO_LATE, "its server had gone on without this reply")
-        if not (errand := node.errand) or errand.is_done:
+        if not (assignment := node.assignment) or assignment.is_done:
             raise late
         is_head = call == "push-messages"
         try:
@@ -249,39 +249,42 @@ class Gate:
                 [message], [tree] = pushed.messages_list, pushed.message_object_trees
         except (private.DecodeError, ValueError) as error:
             raise RefusalError(400, "this is not one reply") from error
-        if is_head and message.metadata.reply_to_message_id != errand.message.metadata.message_id:
+        if (
+            is_head
+            and message.metadata.reply_to_message_id != assignment.message.metadata.message_id
+        ):
             raise late
         with self.changed:
             if is_head:  # it may have been sent before
-                self._forget_reply(errand)
-                self.superlink.offer(errand.message)
-                errand.message.metadata.delivered_at = "before"
-            elif pushed.object_id in errand.owed:
-                errand.uploaded += len(pushed.object_content)
-            if errand.uploaded > self.cap + protocol.WRAPPING:
-                errand.is_done = True
+                self._forget_reply(assignment)
+                self.superlink.offer(assignment.message)
+                assignment.message.metadata.delivered_at = "before"
+            elif pushed.object_id in assignment.owed:
+                assignment.uploaded += len(pushed.object_content)
+            if assignment.uploaded > self.cap + protocol.WRAPPING:
+                assignment.is_done = True
                 self.changed.notify_all()
                 raise RefusalError(413, protocol.over_cap(self.cap))
 
         def note(answer: bytes) -> None:
             if is_head:
                 wanted = private.fleet.PushMessagesResponse.FromString(answer)
-                errand.reply, errand.session = tree, wanted.session_id
-                errand.owed = set(wanted.objects_to_push)
+                assignment.reply, assignment.session = tree, wanted.session_id
+                assignment.owed = set(wanted.objects_to_push)
             elif self.superlink.holds(pushed.object_id):
-                errand.owed.discard(pushed.object_id)
-            if node.errand is not errand:
-                self._forget_reply(errand)
-            errand.is_done = errand.reply is not None and not errand.owed
+                assignment.owed.discard(pushed.object_id)
+            if node.assignment is not assignment:
+                self._forget_reply(assignment)
+            assignment.is_done = assignment.reply is not None and not assignment.owed
             self.changed.notify_all()
 
         return note
 
-    def _forget_reply(self, errand: Errand) -> None:
-        if errand.reply is not None:
-            self.superlink.end_upload(errand.session)
-            self.superlink.discard(errand.reply.object_id)
-        errand.reply, errand.owed, errand.uploaded = None, set(), 0
+    def _forget_reply(self, assignment: Assignment) -> None:
+        if assignment.reply is not None:
+            self.superlink.end_upload(assignment.session)
+            self.superlink.discard(assignment.reply.object_id)
+        assignment.reply, assignment.owed, assignment.uploaded = None, set(), 0
 
     async def _pass_on(self, request: Request, body: bytes) -> Response:
         unread, answer = [{"type": "http.request", "body": body}], list[Any]()

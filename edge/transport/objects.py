@@ -5,7 +5,7 @@ from typing import Any
 
 from flwr.app import Message, Metadata, RecordDict
 
-from strategies import flower_private as private
+from edge.transport import flower_private as private
 
 Tree = Any
 """Flower's ObjectTree."""

@@ -13,7 +13,7 @@ STALL_SECONDS = 180
 MOST_AHEAD, MOST_BEHIND = 4, 280
 """The seconds by which the time in a signature may be off when its request begins to arrive."""
 SKEWED = "this machine's clock is"
-CLOCK, NEWS, PROCESS = "hedgerow-clock", "hedgerow-news", "hedgerow-process"
+CLOCK, PRESENCE, PROCESS = "hedgerow-clock", "hedgerow-news", "hedgerow-process"
 STALLED, RESTARTED, TOO_LATE = 408, 409, 410
 WRAPPING = 4096
 """Bytes that Flower's objects add to a reply."""

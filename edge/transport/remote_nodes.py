@@ -25,7 +25,7 @@ class Member:
     node: Node
     has_left: bool = False
     """It was away when it was last needed, so it is waited for only while it is connected."""
-    excuse: str = ""
+    not_ready_reason: str = ""
     """Why an edge could not answer when it was last asked."""
     is_late: bool = False
     """It has missed a deadline, and not made one since."""
@@ -35,7 +35,7 @@ class Member:
     def state(self) -> str:
         if not self.node.is_connected:
             return "not connected"
-        return self.excuse or ("working" if self.node.is_working else "connected")
+        return self.not_ready_reason or ("working" if self.node.is_working else "connected")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class RemoteNodes:
     def ask(
         self,
         requests: Sequence[RoundRequest],
-        heading: Envelope,
+        header: Envelope,
         *,
         insist: bool,
         notices: Callable[[int], Notices] = lambda member: {},
@@ -76,19 +76,19 @@ class RemoteNodes:
         """
         quorum = 0 if requests[0].kind == "final" else self.quorum  # the model is made by then
         began, terms = time.monotonic(), _Terms(self.deadline, deadlines, quorum, insist)
-        replies = self._exchange(requests, heading, notices, terms)
+        replies = self._exchange(requests, header, notices, terms)
         if requests[0].kind == "train":
             self.longest_round = max(self.longest_round, time.monotonic() - began)
         return replies
 
-    def tell(self, requests: Sequence[RoundRequest], heading: Envelope, seconds: float) -> None:
+    def tell(self, requests: Sequence[RoundRequest], header: Envelope, seconds: float) -> None:
         """Wait at most this long, and for nobody in particular."""
-        self._exchange(requests, heading, lambda member: {}, _Terms(seconds, 1, 0, insists=False))
+        self._exchange(requests, header, lambda member: {}, _Terms(seconds, 1, 0, insists=False))
 
     def _exchange(
         self,
         requests: Sequence[RoundRequest],
-        heading: Envelope,
+        header: Envelope,
         notices: Callable[[int], Notices],
         terms: _Terms,
     ) -> dict[int, Reply]:
@@ -98,7 +98,7 @@ class RemoteNodes:
         def post(numbers: Sequence[int]) -> None:
             for request in requests:
                 # A node need not learn who else is asked.
-                envelope = replace(heading, requests=[replace(request, nodes=[])])
+                envelope = replace(header, requests=[replace(request, nodes=[])])
                 if own := [n for n in request.nodes if n in numbers]:
                     shared = wrapped(encode(envelope))
                     contents = {asked[n].node.id: addressed(shared, notices(n)) for n in own}
@@ -122,15 +122,15 @@ class RemoteNodes:
         began = reminded = retried = time.monotonic()
         replies: dict[int, Reply] = {}
         for member in asked.values():
-            member.excuse, member.is_awaited = "", True
+            member.not_ready_reason, member.is_awaited = "", True
         post(list(asked))
         while True:
             replies |= self._arrivals(asked)
             now, present = time.monotonic(), self.members
             waiting = {n: m for n, m in asked.items() if n not in replies and present.get(n) is m}
             quorum = min(terms.quorum, len(replies) + len(waiting))
-            able = [m for m in waiting.values() if m.node.is_connected and not m.excuse]
-            expected = [m for m in waiting.values() if not (m.has_left or m.excuse)]
+            able = [m for m in waiting.values() if m.node.is_connected and not m.not_ready_reason]
+            expected = [m for m in waiting.values() if not (m.has_left or m.not_ready_reason)]
             is_overdue = now - began > terms.deadline * terms.deadlines
             for member in able if is_overdue else ():
                 # One that was killed just now still counts as connected.
@@ -147,7 +147,9 @@ class RemoteNodes:
                 log.info("Waiting for %s%s", _named(waiting), past * is_overdue)
                 reminded = now
             if now - retried > _RETRY_SECONDS:
-                post([n for n, m in waiting.items() if m.excuse and not m.node.errand])
+                post(
+                    [n for n, m in waiting.items() if m.not_ready_reason and not m.node.assignment]
+                )
                 retried = now
             with self.gate.changed:
                 self.gate.changed.wait_for(
@@ -156,7 +158,9 @@ class RemoteNodes:
         self._give_up_on(waiting)
         for number in replies:
             asked[number].is_late &= is_overdue
-        return replies | {n: Reply(error=m.excuse) for n, m in waiting.items() if m.excuse}
+        return replies | {
+            n: Reply(error=m.not_ready_reason) for n, m in waiting.items() if m.not_ready_reason
+        }
 
     def _arrivals(self, asked: Mapping[int, Member]) -> dict[int, Reply]:
         replies = {}
@@ -164,20 +168,20 @@ class RemoteNodes:
             if _has_replied(member):
                 answer = self._read(member.node)
                 self.gate.assign(member.node, None)
-                member.excuse = " ".join(answer.error.split())[:200]
-                if not member.excuse:
+                member.not_ready_reason = " ".join(answer.error.split())[:200]
+                if not member.not_ready_reason:
                     replies[number] = reply = answer.replies[0]
                     # One that cannot take part may well exit.
                     member.has_left, member.is_awaited = bool(reply.error), False
         return replies
 
     def _read(self, node: Node) -> Envelope:
-        assert node.errand
+        assert node.assignment
         try:
-            if node.errand.owed:
+            if node.assignment.owed:
                 raise TooLargeError
             content = self.gate.superlink.content(
-                node.errand.reply, self.gate.cap + protocol.WRAPPING
+                node.assignment.reply, self.gate.cap + protocol.WRAPPING
             )
             answer = decode(Envelope, unwrapped(content))
             return (
@@ -202,7 +206,7 @@ class RemoteNodes:
 
 
 def _has_replied(member: Member) -> bool:
-    return bool((errand := member.node.errand) and errand.is_done)
+    return bool((assignment := member.node.assignment) and assignment.is_done)
 
 
 def _named(members: Mapping[int, Member]) -> str:

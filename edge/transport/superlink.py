@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from flwr.app import Message, Metadata, RecordDict
 
+from edge.transport import flower_private as private
 from edge.transport.objects import Tree, assembled, ids_in, pieces_of, without_content
-from strategies import flower_private as private
 
 _LIFETIME_SECONDS = 365 * 86_400
 """Deadlines are kept by whoever asks, and not by Flower, which would discard a needed reply."""

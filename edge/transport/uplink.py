@@ -15,10 +15,10 @@ from uuid import uuid4
 import httpx
 from flwr.app import Metadata, RecordDict
 
+from edge.transport import flower_private as private
 from edge.transport import protocol
 from edge.transport.objects import assembled, ids_in, pieces_of, without_content
 from edge.transport.proxy import proxy_for
-from strategies import flower_private as private
 
 log = logging.getLogger("hedgerow")
 
@@ -52,7 +52,7 @@ class Uplink:
         )
         self.problem: str | None = "starting"
         """None while it is connected."""
-        self.news: Callable[[], str] = str
+        self.presence: Callable[[], str] = str
         self._node: Any = None
         self._clock_error = 0.0
 
@@ -154,7 +154,7 @@ class Uplink:
                     node=node, heartbeat_interval=_PROMISED_SECONDS
                 )
                 with suppress(LinkError, RuntimeError):  # the latter once the client is closed
-                    self._post("send-node-heartbeat", beat, news=self.news())
+                    self._post("send-node-heartbeat", beat, presence=self.presence())
 
     def _insist(self, call: str, request: Any) -> bytes:
         """So that a broken connection costs one object, and not the whole model."""
@@ -168,11 +168,11 @@ class Uplink:
         return self._post(call, request, protocol.STALL_SECONDS)
 
     def _post(
-        self, call: str, request: Any, seconds: float = _SILENCE_SECONDS, news: str = ""
+        self, call: str, request: Any, seconds: float = _SILENCE_SECONDS, presence: str = ""
     ) -> bytes:
         for may_correct in (True, False):
             now = datetime.fromtimestamp(time.time() - self._clock_error, UTC)
-            headers = self._signer.headers(now) | {protocol.NEWS: news}
+            headers = self._signer.headers(now) | {protocol.PRESENCE: presence}
             try:
                 response = self._http.post(
                     call,

@@ -9,32 +9,28 @@ from clients.data import medical
 from clients.data.names import refuse_if_not_text
 from fl_app.config import names
 from fl_app.config.flower_project import learning_rate, resolved_app
-from fl_app.config.image_size import with_image_size
-from fl_app.config.model_checks import resolved_model, with_model_defaults
+from fl_app.config.model_checks import resolved_model
 from fl_app.config.options import check_options, validate
 from fl_app.config.overrides import Settings, dotted, is_flat
-from fl_app.config.schema import Attack, Component, Config, Data, Strategy, Topology
+from fl_app.config.schema import Attack, Component, Config, Data, Strategy
 from fl_app.config.strategy_checks import default_server, refuse_bad_chains, resolved_strategy
 from fl_app.errors import InputError, blaming
-from fl_app.experiment.sources import holds_images, natural_clients
 from strategies.plugins import spelled_like, suggest
 
-LOCAL_TEST = 0.2
-"""The default, for clients that are real sites."""
-
-_DEFAULT_NAMES = {"edge": "class-audit", "server": "fedavg", "attack": "label-flip"}
-"""The server's stands in until the edges' strategy is known."""
+_DEFAULT_NAMES = {"edge": "class-audit", "attack": "label-flip"}
 
 
 def check(settings: Settings, *, is_stored: bool = False) -> Config:
-    """Return the resolved config: names in their listed spelling, and every default filled in.
+    """Return the config, with names in their listed spelling and every option filled in.
 
-    A stored run may go on with a chain that would be refused in a new one.
+    `settings` have their defaults already. A stored run may go on with a chain that would be
+    refused in a new one.
     """
-    for key, value in dotted(settings).items():
-        with blaming(key):
-            refuse_if_not_text(str(value))
-    config = validate(Config, _with_defaults(settings))
+    written = settings.get("server", {})
+    has_default_server = isinstance(written, dict) and "name" not in written
+    if has_default_server:  # this name stands in until the edges' strategy is known
+        settings = settings | {"server": written | {"name": "fedavg"}}
+    config = validate(Config, settings)
     resolved = config.model_dump()
     if config.outliers and config.outliers.data:
         resolved["outliers"]["data"] = _data_set("outliers.data", config.outliers.data)
@@ -43,7 +39,7 @@ def check(settings: Settings, *, is_stored: bool = False) -> Config:
     if config.edge:
         resolved["edge"] = resolved_strategy("edge", config.edge, config)
         edge = Strategy.model_validate(resolved["edge"])
-    if "name" not in (settings.get("server") or {}):
+    if has_default_server:
         name = default_server(edge, has_validation=bool(config.data.validation))
         server = server.model_copy(update={"name": name})
     resolved["server"] = resolved_strategy("server", server, config)
@@ -56,12 +52,14 @@ def check(settings: Settings, *, is_stored: bool = False) -> Config:
     config = Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
     if not is_stored:
         refuse_bad_chains(config)
-        config = with_image_size(config)
     return config
 
 
-def _with_defaults(given: Settings) -> Settings:
-    """Fill in the defaults that depend on other settings."""
+def with_defaults(given: Settings) -> Settings:
+    """Fill in the defaults that depend on other settings, and check `client` and `data`."""
+    for key, value in dotted(given).items():
+        with blaming(key):
+            refuse_if_not_text(str(value))
     settings = copy.deepcopy({k: v for k, v in given.items() if v is not None})
     is_app = False
     if section := validate(Config, {"client": settings.get("client")}).client:
@@ -79,23 +77,7 @@ def _with_defaults(given: Settings) -> Settings:
             data["partition"].setdefault("name", "iid")
         checked = _data(validate(Config, {"data": data, "calibrate": False}).data, is_app)
         settings["data"] = checked.model_dump()
-        count = 0 if is_app or _says_all_of_its_clients(given) else natural_clients(checked)
-        if count and data.get("local_test") is None:
-            settings["data"]["local_test"] = LOCAL_TEST
-        if count and isinstance(topology := settings.setdefault("topology", {}), dict):
-            topology.setdefault("clients", count)
-            topology.setdefault("edges", min(count, Topology().edges))
-    if isinstance(model := settings.get("model", {}), dict):
-        is_images = "name" in model or not isinstance(data, dict) or holds_images(checked)
-        settings["model"] = with_model_defaults(model, "cnn" if is_images else "mlp")
     return settings
-
-
-def _says_all_of_its_clients(given: Settings) -> bool:
-    """Whether nothing is left to take from the data, which may be slow to read, or gone."""
-    topology = given.get("topology")
-    has_counts = isinstance(topology, dict) and {"clients", "edges"} <= topology.keys()
-    return has_counts and (given.get("data") or {}).get("local_test") is not None
 
 
 def _with_app_defaults(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""From a preset's name, a file or a mapping to the config of one run or of each run of a sweep."""
+"""From a preset's name, a file or a mapping to the settings of one run or of a sweep's runs."""
 
 import math
 import os
@@ -9,11 +9,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from fl_app.config.checks import check
 from fl_app.config.options import validate
 from fl_app.config.overrides import Settings, apply, dotted, spell_out
 from fl_app.config.reader import read_yaml
-from fl_app.config.schema import Config, Section
+from fl_app.config.schema import Section
 from fl_app.errors import InputError
 from strategies.plugins import spelled_like, suggest
 
@@ -58,19 +57,6 @@ def read_document(source: Source | None) -> Document:
     return Document(name, spell_out("", raw, base), sweep, base)
 
 
-def load_config(document: Document, overrides: Mapping[str, Any]) -> Config:
-    return check(apply(document.settings, spell_out("", overrides, Path.cwd())))
-
-
-def load_sweep(document: Document, overrides: Mapping[str, Any]) -> list[Config]:
-    configs = {}
-    for point, settings in sweep_points(document, overrides):
-        with _blaming_point(point):
-            config = check(settings)
-        configs[config.model_dump_json()] = config  # pins can make two points the same
-    return list(configs.values())
-
-
 def sweep_points(
     document: Document, overrides: Mapping[str, Any]
 ) -> Iterator[tuple[Settings, Settings]]:
@@ -89,7 +75,7 @@ def sweep_points(
 
     for row, values in product(sweep.rows or [{}], product(*axes.values())):
         point = row | dict(zip(axes, values, strict=True))
-        with _blaming_point(point):
+        with blaming_point(point):
             spelled = spell_out("", row, base("sweep.rows"))
             spelled |= {key: spell_out(key, point[key], base(f"sweep.grid.{key}")) for key in axes}
             free = {k: v for k, v in spelled.items() if k.removesuffix(".name") not in pins}
@@ -98,7 +84,7 @@ def sweep_points(
 
 
 @contextmanager
-def _blaming_point(point: Settings) -> Iterator[None]:
+def blaming_point(point: Settings) -> Iterator[None]:
     try:
         yield
     except InputError as error:

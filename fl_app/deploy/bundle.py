@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from fl_app.deploy import keys
 from fl_app.errors import InputError
-from fl_app.experiment.topology import Layout
+from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.runs.files import make_writable_folder, read_json, write_atomically
 
 
@@ -44,7 +44,8 @@ class Participant(BaseModel):
     hosting: Hosting | None = None
     paths: dict[str, str] = {}
     """Its own `data`, `validation` and `test` examples. With none, it only rehearses."""
-    layout: Layout | None = None
+    layout: Hierarchy | None = None
+    """Under the name that issued bundles have for it."""
     """The global server's alone."""
     experiment: dict[str, Any] | None = None
     """In format 1, where each bundle had it, and `code` with it."""

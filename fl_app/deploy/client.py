@@ -46,7 +46,7 @@ class Client(Site):
                 f"{len(test or ()):,}",
             )
         if self.number in setup.attackers and data.config.attack:
-            from fl_app.simulation.adversary import Adversary
+            from fl_app.tiers.adversary import Adversary
 
             log.info(
                 "This is a drill, in which this client ATTACKS with %s", data.config.attack.name
@@ -82,9 +82,9 @@ class Client(Site):
         reply = self._answer([request], states)[self.number]
         if personal := states.get(f"personal-{self.number}"):
             folder.keep_personal(self.number, personal, notes)
-        fates = self.notices.get(self.number, {})
+        drop_reasons = self.notices.get(self.number, {})
         facts = {"name": self.participant.name, "edge": None} | reply.metrics
-        keep_figures(folder, client_row(self.number, facts, fates), self.status.dropped)
+        keep_figures(folder, client_row(self.number, facts, drop_reasons), self.status.dropped)
         return reply
 
     def _screened(

@@ -10,13 +10,13 @@ from edge.transport.remote_nodes import NotReadyError
 from fl_app.deploy.history import History
 from fl_app.deploy.hosting import STOP_SECONDS, Host, recent
 from fl_app.deploy.local_data import LocalData
+from fl_app.deploy.member_status import member_status, own_standing
 from fl_app.deploy.refusals import CANNOT, note_refusal
 from fl_app.deploy.results import keep_model
-from fl_app.deploy.roll import member_status, own_standing
 from fl_app.deploy.setup import RunSetup
 from fl_app.deploy.site import Site, site_runtime
 from fl_app.deploy.status import MemberStatus, Status
-from fl_app.experiment.topology import Layout
+from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.runs.clients_table import EDGE_DROPPED
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
@@ -35,10 +35,10 @@ class Edge(Site):
         runtime = site_runtime(data, setup, data.validation(setup.classes, setup.spec)["scoring"])
         for stage in data.config.edge.stages if data.config.edge else ():
             registry.strategy_class(stage.name)
-        self._tier = Tier(runtime, Layout(clients=0, edges=[]), self.participant.number)
+        self._tier = Tier(runtime, Hierarchy(clients=0, edges=[]), self.participant.number)
 
     def drops(self) -> dict[int, str]:
-        reasons = (pair for fates in self.notices.values() for pair in fates.items())
+        reasons = (pair for drop_reasons in self.notices.values() for pair in drop_reasons.items())
         return {
             n: why.removeprefix(EDGE_DROPPED).strip(" ()")
             for n, why in reasons

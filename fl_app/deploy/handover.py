@@ -36,7 +36,9 @@ class Handover:
         """After the last round. They are stored, so that a restarted server still knows them."""
         self._store(self._all_clients() - self.members.finished)
         for client in sorted(self.latecomers):
-            log.info("%s has not got the result", self.members.reported_layout.name(None, client))
+            log.info(
+                "%s has not got the result", self.members.reported_hierarchy.name(None, client)
+            )
 
     def serve_latecomers(self) -> bool:
         """Give the result to those who are back, and dismiss them. Returns whether any were."""
@@ -67,27 +69,29 @@ class Handover:
         if not back:
             return []
         self._attempts.update(back)
-        members.heading = replace(members.heading, latecomers=sorted(back))
+        members.header = replace(members.header, latecomers=sorted(back))
         with lock(self.folder.path):
             checkpoint, initial = self.folder.rewind(), first_model(self.runtime)
             assert checkpoint
             model = initial | checkpoint.published
-            evaluate_at_clients(self.folder, members.reported_layout, members, model, initial)
+            evaluate_at_clients(self.folder, members.reported_hierarchy, members, model, initial)
             summarise(self.folder, "completed")
         self._store(self._missing - members.finished)
         for client in sorted(back & members.finished):
-            log.info("%s is back, and has its result", members.reported_layout.name(None, client))
+            log.info(
+                "%s is back, and has its result", members.reported_hierarchy.name(None, client)
+            )
         return members.ids
 
     def _dismiss(self, nodes: list[int], spared: set[int], seconds: float) -> None:
         members = self.members
         members.status.state = "done"
-        if members.layout.edges:
-            heading = replace(members.heading, latecomers=sorted(spared))
+        if members.hierarchy.edges:
+            header = replace(members.header, latecomers=sorted(spared))
         else:
-            heading = replace(members.heading, latecomers=[])
+            header = replace(members.header, latecomers=[])
             nodes = [node for node in nodes if node not in spared]
-        members.host.dismiss(nodes, heading, seconds)
+        members.host.dismiss(nodes, header, seconds)
 
     def _all_clients(self) -> set[int]:
         return {n for clients in self.members.clients_by_member().values() for n in clients}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from clients.data.names import listed
-from edge.messages import Envelope, Fates, RoundRequest
+from edge.messages import DropReasons, Envelope, RoundRequest
 from edge.transport.gate import Gate
 from edge.transport.remote_nodes import RemoteNodes
 from fl_app.config.schema import Config
@@ -22,10 +22,10 @@ STOP_SECONDS = 20
 _ROUNDS_TOLD, _SLACK = 10, 3
 
 
-def recent(fates: Fates, request: RoundRequest) -> Fates:
+def recent(drop_reasons: DropReasons, request: RoundRequest) -> DropReasons:
     """What a client is told with this request: its last few rounds, and at the end all."""
     since = 0 if request.kind == "final" else request.round - _ROUNDS_TOLD
-    return {number: reason for number, reason in fates.items() if number >= since}
+    return {number: reason for number, reason in drop_reasons.items() if number >= since}
 
 
 class Host:
@@ -64,9 +64,9 @@ class Host:
     def connected(self) -> list[int]:
         return [n for n, member in self.remote.members.items() if member.node.is_connected]
 
-    def dismiss(self, nodes: list[int], heading: Envelope, seconds: float) -> None:
+    def dismiss(self, nodes: list[int], header: Envelope, seconds: float) -> None:
         """Tell these members that the run is over."""
-        self.remote.tell([RoundRequest(kind="stop", nodes=nodes)], heading, seconds)
+        self.remote.tell([RoundRequest(kind="stop", nodes=nodes)], header, seconds)
 
     def reload(self) -> None:
         """Take up a new participant.json. One that is half copied or wrong changes nothing."""

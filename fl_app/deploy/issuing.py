@@ -23,7 +23,7 @@ from fl_app.deploy.plan import (
 from fl_app.deploy.plug_ins import copy_plug_ins, listing, own_files, renamed
 from fl_app.deploy.setup import entries_for
 from fl_app.errors import InputError, blaming
-from fl_app.experiment.topology import Layout, lay_out
+from fl_app.experiment.hierarchy import Hierarchy, build_hierarchy
 from fl_app.runs.files import read_json, write_atomically
 from fl_app.runs.folder import dump_yaml, refuse_if_used
 
@@ -66,7 +66,7 @@ def issue(file: Path, out: Path) -> Issued:
     edges_ever = len(roster.edges | plan.edges) if plan.edges else 0
     config = experiment_of(plan, file, len(clients.union(roster.clients)), edges_ever)
     deadline = plan.server_deadline(config.topology.edge_rounds)
-    layout, revoked = _seat(plan, config, roster), sorted(roster.keys.keys() - sites.keys())
+    hierarchy, revoked = _seat(plan, config, roster), sorted(roster.keys.keys() - sites.keys())
     with blaming("experiment"):
         files, places = copy_plug_ins(config)
 
@@ -90,7 +90,7 @@ def issue(file: Path, out: Path) -> Issued:
         for place, content in files.items():
             bundle.write(bundle.path / place, content)
         if name == SERVER:
-            facts |= {"role": "server", "layout": layout}
+            facts |= {"role": "server", "layout": hierarchy}
             bundle.write(
                 bundle.experiment,
                 dump_yaml(renamed(_portable(config, has_own_data), lambda w: places.get(w, w))),
@@ -170,9 +170,9 @@ def _hosting(plan: Plan, name: str, roster: Roster, deadline: float, edge_rounds
     )
 
 
-def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
+def _seat(plan: Plan, config: Config, roster: Roster) -> Hierarchy:
     """Give newcomers their ids: at first the simulation's, so that a rehearsal can equal it."""
-    simulated, groups = lay_out(config, [], 0), list(plan.groups().values())
+    simulated, groups = build_hierarchy(config, [], 0), list(plan.groups().values())
     fits = not roster.clients and list(map(len, simulated.edges)) == list(map(len, groups))
     ids = chain(*simulated.edges) if fits else count(len(roster.clients))
     for name in (name for group in groups for name in group if name not in roster.clients):
@@ -181,7 +181,7 @@ def _seat(plan: Plan, config: Config, roster: Roster) -> Layout:
         roster.edges.setdefault(name, len(roster.edges))
     present = {name: sorted(roster.clients[c] for c in e.clients) for name, e in plan.edges.items()}
     sites = plan.sites()
-    return Layout(
+    return Hierarchy(
         clients=simulated.clients,
         edges=[present.get(name, []) for name in roster.edges] if plan.edges else [],
         names={number: name for name, number in roster.clients.items() if name in sites},

@@ -9,14 +9,14 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from clients.data.names import listed
 from clients.tables.files import is_table
-from fl_app.config.checks import LOCAL_TEST
-from fl_app.config.loading import Document, load_config, presets, read_document
+from fl_app.config.loading import Document, presets, read_document
 from fl_app.config.names import attack_class, flower_app
 from fl_app.config.options import validate
 from fl_app.config.overrides import apply, spell_out
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config, Count, Positive, Section
 from fl_app.errors import InputError
+from fl_app.experiment.configs import LOCAL_TEST, load_config
 
 SERVER = "server"
 

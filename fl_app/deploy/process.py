@@ -57,11 +57,13 @@ def start(path: Path, console: Console, *, stay: bool = False) -> None:
                 serve_runs(host, status, chores, console, stay)
             elif participant.role == "edge":
                 from fl_app.deploy.edge import Edge
-                from fl_app.deploy.roll import News
+                from fl_app.deploy.member_status import ClientPresence
 
                 edge = Edge(host, status, stay)
                 chores.append(lambda: setattr(status, "members", edge.members()))
-                _serve(edge, chores, lambda: News.of(host.remote.members).model_dump_json())
+                _serve(
+                    edge, chores, lambda: ClientPresence.of(host.remote.members).model_dump_json()
+                )
             else:
                 from fl_app.deploy.client import Client
 
@@ -76,10 +78,10 @@ def start(path: Path, console: Console, *, stay: bool = False) -> None:
             raise RunError(explanation(error)) from error
 
 
-def _serve(site: "Site", chores: list[Callable[[], None]], news: Callable[[], str]) -> None:
+def _serve(site: "Site", chores: list[Callable[[], None]], presence: Callable[[], str]) -> None:
     bundle, status = site.bundle, site.status
     uplink = Uplink(status.above or "", bundle.node_key.read_bytes(), bundle.authority_above)
-    uplink.news = news
+    uplink.presence = presence
 
     def note_link() -> None:
         status.connected, status.problem = not uplink.problem, uplink.problem

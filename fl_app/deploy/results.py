@@ -12,7 +12,7 @@ from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.code import keep_model_code
 from fl_app.runs.files import csv_text, write_atomically
 from fl_app.runs.folder import RunFolder, write_tensors
-from fl_app.runs.recorder import model_notes, with_base
+from fl_app.tiers.recorder import model_notes, with_base
 
 log = logging.getLogger("hedgerow")
 
@@ -37,8 +37,8 @@ def keep_model(
     model = config.model if runtime.classes else None
     folder.write_config(Config.model_validate(checked | {"model": model}))
     keep_model_code(folder, folder.config)
-    notes = model_notes(runtime.network, request.round, request.settings["bias"])
-    write_tensors(folder.model_file, *with_base(runtime.network, request.model, notes))
+    notes = model_notes(runtime.model_parts, request.round, request.settings["bias"])
+    write_tensors(folder.model_file, *with_base(runtime.model_parts, request.model, notes))
     folder.write_summary({"status": "completed", "rounds": request.round})
     log.info("The final model is in %s", folder.path)
     return folder, notes

@@ -32,19 +32,20 @@ from fl_app.deploy.stored_run import (
 from fl_app.errors import InputError, RunError, explanation
 from fl_app.experiment import overview
 from fl_app.experiment.evaluation import Evaluator
+from fl_app.experiment.hierarchy import build_hierarchy
+from fl_app.experiment.manifest import update_clients, write_manifest
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import forget_data
-from fl_app.experiment.topology import lay_out
-from fl_app.interface.progress import LOCAL_TESTS, round_line
-from fl_app.launch.resources import thread_count
+from fl_app.experiment.threads import thread_count
 from fl_app.report.page import write_report
-from fl_app.runs.clients_table import fates_of
+from fl_app.runs.clients_table import drop_reasons_of
 from fl_app.runs.files import read_json, write_atomically
 from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
-from fl_app.runs.manifest import update_clients, write_manifest
-from fl_app.runs.recorder import Decision, Recorder
+from fl_app.runs.overview import Overview
+from fl_app.runs.progress import LOCAL_TESTS, round_line
 from fl_app.runs.summary import conclude
 from fl_app.tiers.global_server import run_rounds
+from fl_app.tiers.recorder import Decision, Recorder
 from fl_app.tiers.tier import Tier
 from strategies.arrays import Weights
 from strategies.plugins import forget_modules
@@ -128,13 +129,13 @@ def _introduce(runtime: Runtime, folder: RunFolder, members: Members) -> None:
     if not folder.id_file.exists():
         write_atomically(folder.id_file, uuid4().hex)
     members.spec = runtime.task.spec
-    members.config, members.attackers = config, lay_out(config, [], 0).attackers
+    members.config, members.attackers = config, build_hierarchy(config, [], 0).attackers
     setup = setup_of(runtime, not members.host.participant.paths, members.attackers)
-    members.heading = Envelope(
+    members.header = Envelope(
         run=folder.id_file.read_text(), setup=setup.model_dump_json().encode()
     )
     members.status.round, members.status.rounds = folder.completed_rounds(), config.rounds
-    members.fates.update(fates_of(folder.decisions()))
+    members.drop_reasons.update(drop_reasons_of(folder.decisions()))
 
 
 def _conduct(
@@ -146,22 +147,22 @@ def _conduct(
     members: Members,
 ) -> None:
     """Bring the folder's run to its end. Stored rounds are not touched before every check holds."""
-    config, layout, done = runtime.config, members.layout, folder.completed_rounds()
+    config, hierarchy, done = runtime.config, members.hierarchy, folder.completed_rounds()
     use_threads(thread_count(config, runtime.stack_size))
     facts = overview.data_facts(config.data.name, source, runtime.task.spec)
     if source.classes:
         facts["Examples"] = overview.held_out_counts(splits)
-    facts |= overview.federation_facts(config, layout)
+    facts |= overview.federation_facts(config, hierarchy)
     remarks = [*source.remarks, *suspect_columns(source.parts[0] if source.parts else source.train)]
-    shown = overview.Overview(facts=facts, remarks=[*remarks, *overview.setting_remarks(config)])
+    shown = Overview(facts=facts, remarks=[*remarks, *overview.setting_remarks(config)])
     log.info("%s", "\n".join(shown.lines()))
     earlier = read_json(folder.federation_file)["clients"] if done else []
     clients = [{k: v for k, v in client.items() if k in ("name", "examples")} for client in earlier]
     recorder = _Recorder(
         folder,
         Evaluator(runtime, splits),
-        layout,
-        runtime.network,
+        hierarchy,
+        runtime.model_parts,
         config.attack is not None,
         _Announcer(),
         members.mismatches,
@@ -171,13 +172,17 @@ def _conduct(
         with nullcontext() if done else _recording_failure(folder):
             members.join(done)
             shown.remarks.extend(members.mismatch_remarks())
-            write_manifest(folder, source, splits, layout, clients, shown, runtime.network.digest)
+            write_manifest(
+                folder, source, splits, hierarchy, clients, shown, runtime.model_parts.digest
+            )
         with _recording_failure(folder):
             note_validation_data(folder, data, runtime.task.spec)
             if config.rounds != folder.config.rounds:
                 folder.write_summary(folder.summary() | {"status": "interrupted"})
                 folder.write_config(folder.config.lasting(config.rounds))
-            run_rounds(Tier(runtime, layout, None, members.host.remote.quorum), recorder, members)
+            run_rounds(
+                Tier(runtime, hierarchy, None, members.host.remote.quorum), recorder, members
+            )
 
 
 @contextmanager
@@ -201,21 +206,21 @@ class _Recorder(Recorder):
 
     def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         members = self.members
-        if (layout := members.reported_layout) != self.layout:
-            self.layout = layout
-            update_clients(self.folder, layout, {})
+        if (hierarchy := members.reported_hierarchy) != self.hierarchy:
+            self.hierarchy = hierarchy
+            update_clients(self.folder, hierarchy, {})
         facts, decisions = super().account(result, model)
         number = members.status.round
         cells = (
             ["" if cell is None else str(cell) for cell in self.row(number, d)] for d in decisions
         )
-        for client, fates in fates_of(
+        for client, drop_reasons in drop_reasons_of(
             [dict(zip(DECISION_COLUMNS, row, strict=True)) for row in cells]
         ).items():
-            members.fates[client] |= fates
-        for edge, verdict in result.verdicts.items() if layout.edges else ():
+            members.drop_reasons[client] |= drop_reasons
+        for edge, verdict in result.verdicts.items() if hierarchy.edges else ():
             is_dropped = verdict.kept is False and verdict.reason != NO_REPLY
-            members.edge_fates[edge] = {number: verdict.reason if is_dropped else None}
+            members.edge_drop_reasons[edge] = {number: verdict.reason if is_dropped else None}
         return facts, decisions
 
 

@@ -5,8 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from clients.specs import Task
-from fl_app.config.image_size import with_image_size
-from fl_app.config.loading import load_config, read_document
+from fl_app.config.loading import read_document
 from fl_app.config.names import plug_ins
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
@@ -20,6 +19,8 @@ from fl_app.deploy.plug_ins import (
     renamed,
 )
 from fl_app.errors import InputError, blaming
+from fl_app.experiment.configs import load_config
+from fl_app.experiment.image_size import with_image_size
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.identity import code_digest
 from fl_app.runs.migration import current_settings
@@ -57,7 +58,7 @@ def read_experiment(bundle: Bundle, participant: Participant) -> Config:
 
 
 def setup_of(runtime: Runtime, is_rehearsal: bool, attackers: frozenset[int]) -> RunSetup:
-    config, base = runtime.config, runtime.network.digest
+    config, base = runtime.config, runtime.model_parts.digest
     with blaming():
         code = {public_name(found): code_digest(found) for found in plug_ins(config).values()}
     return RunSetup(

@@ -18,10 +18,10 @@ from fl_app.deploy.refusals import CANNOT, public_reason
 from fl_app.deploy.setup import RunSetup, checked_config, held_at
 from fl_app.deploy.status import Status
 from fl_app.errors import InputError, explanation
-from fl_app.experiment.network import Base
+from fl_app.experiment.model_parts import Base
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import forget_data
-from fl_app.launch.resources import thread_count
+from fl_app.experiment.threads import thread_count
 from strategies.plugins import PluginError, forget_modules, only
 
 log = logging.getLogger("hedgerow")
@@ -97,8 +97,8 @@ class Site(ABC):
             return self.work(task, request)
 
     def _hear(self, notices: Notices) -> None:
-        for client, fates in notices.items():
-            self.notices[client] = self.notices.get(client, {}) | fates
+        for client, drop_reasons in notices.items():
+            self.notices[client] = self.notices.get(client, {}) | drop_reasons
         dropped = {number: tidy(reason) for number, reason in sorted(self.drops().items())}
         for number in sorted(dropped.keys() - self.status.dropped.keys()):
             log.info("Dropped in round %s: %s", number, dropped[number])
@@ -142,7 +142,7 @@ class Site(ABC):
 def site_runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime:
     base = None if setup.base else Base()
     runtime = Runtime(data.config, setup, scoring, base, is_real=data.is_real)
-    if runtime.network.digest != setup.base:
+    if runtime.model_parts.digest != setup.base:
         raise InputError(
             "the frozen weights on this machine are not the global server's. Check the model's "
             "cache, its code and any model.weights"

@@ -6,13 +6,13 @@ from clients.data.examples import DataSet
 from clients.data.names import listed
 from clients.specs import InputSpec
 from clients.tables.spec import TableSpec
-from fl_app.config.image_size import default_image_size
 from fl_app.deploy.local_data import LocalData
 from fl_app.errors import InputError
+from fl_app.experiment.image_size import default_image_size
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.identity import changed_code, settings_of
-from fl_app.runs.manifest import refuse_other_data, stored_encoding
+from fl_app.runs.resuming import refuse_other_data, stored_encoding
 
 log = logging.getLogger("hedgerow")
 

@@ -21,8 +21,8 @@ from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.builders import partition
+from fl_app.experiment.hierarchy import Hierarchy, build_hierarchy, share_of
 from fl_app.experiment.sources import read_outliers, read_resized, read_source
-from fl_app.experiment.topology import Layout, lay_out, share_of
 from fl_app.experiment.warm_start import earlier_encoding
 
 
@@ -35,7 +35,7 @@ class Federation:
     """Where each client's clean examples are in the source. Its outliers follow those."""
     shares: Sequence[Examples]
     local_tests: Mapping[int, Examples]
-    layout: Layout
+    hierarchy: Hierarchy
     outlier_remarks: Sequence[str] = ()
 
     @cached_property
@@ -136,9 +136,9 @@ def federate(config: Config, encoding: TableSpec | None = None) -> Federation:
         encoded = spec.encode(splits.train[np.concatenate(parts)]).shared()
     pieces = [encoded[start:end] for start, end in pairwise(np.cumsum([0, *map(len, parts)]))]
     shares, tests = pieces[: len(rows)], pieces[len(rows) :]
-    layout = lay_out(config, shares, len(source.classes))
+    hierarchy = build_hierarchy(config, shares, len(source.classes))
     if source.owners is not None and not flower_app(config.client):
-        layout = layout.model_copy(update={"names": dict(enumerate(source.clients))})
+        hierarchy = hierarchy.model_copy(update={"names": dict(enumerate(source.clients))})
     if (foreign := read_outliers(config)) and (outliers := config.outliers):
         rng = derive(config.seed, "outliers")
         affected = rng.permutation(len(shares))[: share_of(len(shares), outliers.clients)]
@@ -160,7 +160,7 @@ def federate(config: Config, encoding: TableSpec | None = None) -> Federation:
         rows=rows,
         shares=shares,
         local_tests={client: test for client, test in enumerate(tests) if test},
-        layout=layout,
+        hierarchy=hierarchy,
         outlier_remarks=[f"Outliers: {remark}" for remark in foreign.remarks] if foreign else [],
     )
 

@@ -34,9 +34,9 @@ class Evaluator:
         config, self.classes = server.config, server.classes
         self.calibrates, self.sets = config.calibrate, measured_sets(server, splits)
         # A model of its own, since it scores one round while the server works on the next.
-        self.runtime = Runtime(config, server.task, splits.scoring, server.network.base)
+        self.runtime = Runtime(config, server.task, splits.scoring, server.model_parts.base)
         self.inputs = {
-            name: self.runtime.place(server.network.encode(part))
+            name: self.runtime.place(server.model_parts.encode(part))
             for name, part in self.sets.items()
             if part
         }

@@ -5,7 +5,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
 
 from clients.data.examples import DataSet, Examples
 from clients.data.images import contrast_remarks
@@ -16,37 +15,14 @@ from clients.tables.mismatches import mismatch_remark
 from clients.tables.suspects import suspect_columns
 from fl_app.config.schema import Config, Data, Model, Training
 from fl_app.experiment.data import Federation
-from fl_app.experiment.topology import Layout
+from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.warm_start import notes_in
+from fl_app.runs.overview import Overview, tiers_of
 
 _UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
 _UNDEFENDED |= {"server-training", "fedavgm", "fedadam", "fedyogi", "fedadagrad"}
 _NOT_FOR_APPS = {"epochs", "steps", "batch_size", "optimizer", "momentum", "weight_decay"}
-_MOST_NAMES, _MOST_VARIANTS = 20, 4
-
-
-class Overview(BaseModel, frozen=True):
-    facts: dict[str, str] = {}
-    remarks: list[str] = []
-    """What was skipped, merged, rescaled or ignored on the way."""
-
-    def on(self, device: str) -> "Overview":
-        return self.model_copy(update={"facts": self.facts | {"Device": device}})
-
-    def lines(self) -> list[str]:
-        facts = [f"{topic + ':':<12}{text}" for topic, text in self.facts.items()]
-        return [*facts, *(f"{'Note:':<12}{remark}" for remark in self.remarks)]
-
-
-def combined(overviews: Sequence[Overview]) -> Overview:
-    """One for several runs, with each topic's variants side by side."""
-    facts = {}
-    for topic in dict.fromkeys(topic for overview in overviews for topic in overview.facts):
-        texts = [*dict.fromkeys(o.facts[topic] for o in overviews if topic in o.facts)]
-        rest = [f"{len(texts) - _MOST_VARIANTS} more"] * (len(texts) > _MOST_VARIANTS)
-        facts[topic] = " | ".join([*texts[:_MOST_VARIANTS], *rest])
-    remarks = dict.fromkeys(remark for overview in overviews for remark in overview.remarks)
-    return Overview(facts=facts, remarks=list(remarks))
+_MOST_NAMES = 20
 
 
 def overview_of(config: Config, federation: Federation) -> Overview:
@@ -58,7 +34,7 @@ def overview_of(config: Config, federation: Federation) -> Overview:
         facts["Examples"] = f"{own} for training, {held_out_counts(splits)}"
         if held := sum(map(len, federation.local_tests.values())):
             facts["Examples"] += f", {held:,} for the clients' local tests"
-    facts |= federation_facts(config, federation.layout)
+    facts |= federation_facts(config, federation.hierarchy)
     facts["Federation"] += f"; {_span(sizes)} examples each" * any(sizes)
     if config.outliers and config.outliers.data:
         added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
@@ -94,29 +70,27 @@ def held_out_counts(splits: Splits) -> str:
     return f"{splits.validation_count:,} for validation{scoring}, {len(splits.test):,} for testing"
 
 
-def federation_facts(config: Config, layout: Layout) -> dict[str, str]:
-    names = layout.names.values()
-    who = f"{len(names) or layout.clients:,} clients" + (f" ({listed(names, 10)})" if names else "")
+def federation_facts(config: Config, hierarchy: Hierarchy) -> dict[str, str]:
+    names = hierarchy.names.values()
+    who = f"{len(names) or hierarchy.clients:,} clients" + (
+        f" ({listed(names, 10)})" if names else ""
+    )
     named = (config.model and _model_facts(config.model), config.client and config.client.name)
     trained = " by ".join(name for name in named if isinstance(name, str))
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""
     facts = {
-        "Federation": f"{who} {tiers_of(len(layout.edges))}"
-        + f" ({listed(layout.edge_names, 10)})" * bool(layout.edge_names),
+        "Federation": f"{who} {tiers_of(len(hierarchy.edges))}"
+        + f" ({listed(hierarchy.edge_names, 10)})" * bool(hierarchy.edge_names),
         "Training": f"{trained} for {config.rounds} rounds",
         "Strategies": f"{at_edges}{config.server.label} at the server",
         "Attack": "none is simulated",
     }
-    if config.attack and layout.attackers:
-        facts["Attack"] = (
-            f"SIMULATED {config.attack.name} by {len(layout.attackers)} of {layout.clients} clients"
-            + f", with {len(layout.compromised)} compromised edges" * bool(layout.compromised)
-        )
+    if config.attack and hierarchy.attackers:
+        attackers = f"{len(hierarchy.attackers)} of {hierarchy.clients} clients"
+        facts["Attack"] = f"SIMULATED {config.attack.name} by {attackers}"
+        if hierarchy.compromised:
+            facts["Attack"] += f", with {len(hierarchy.compromised)} compromised edges"
     return facts
-
-
-def tiers_of(edges: int) -> str:
-    return {0: "with no edges", 1: "under one edge"}.get(edges, f"under {edges} edges")
 
 
 def _model_facts(model: Model) -> str:

@@ -23,7 +23,7 @@ from edge.messages import RoundRequest
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.errors import InputError
-from fl_app.experiment.network import Base, Network
+from fl_app.experiment.model_parts import Base, ModelParts
 from strategies.arrays import Weights, likely_parameters
 from strategies.context import StrategyContext
 from strategies.plugins import describe
@@ -58,12 +58,12 @@ class Runtime:
         self.config, self.task, self.scoring = config, task, scoring
         self.classes = len(task.classes)
         self.device, self.app = choose_device(config.device), flower_app(config.client)
-        self.network = Network(config, task, self.device, base)
+        self.model_parts = ModelParts(config, task, self.device, base)
 
     @cached_property
     def trainer(self) -> Trainer:
         """A run with no data has none: its ClientApp does all the computing."""
-        module, shape, frozen = self.network.trained_part()
+        module, shape, frozen = self.model_parts.trained_part()
         training = self.config.training
         return Trainer(
             module,
@@ -82,7 +82,7 @@ class Runtime:
 
     @cached_property
     def encoded_scoring(self) -> Examples:
-        return self.network.encode(self.scoring)
+        return self.model_parts.encode(self.scoring)
 
     def rng(self, purpose: str, *place: int) -> np.random.Generator:
         if self.is_real:
@@ -96,7 +96,7 @@ class Runtime:
 
     def place(self, examples: Examples) -> Placed:
         """On the device, and as the trained part of the model takes them."""
-        return self.trainer.place(self.network.encode(examples))
+        return self.trainer.place(self.model_parts.encode(examples))
 
     def parameters(self, model: Weights) -> Sequence[str]:
         return self.trainer.parameters if self.classes else likely_parameters(model)
@@ -168,7 +168,7 @@ def tried_runtime(
 ) -> Runtime:
     """One on the CPU whose model has been built, or an `InputError` that says why not."""
     runtime = Runtime(config.model_copy(update={"device": "cpu"}), task, scoring, base)
-    runtime.network.uses_cache = uses_cache
+    runtime.model_parts.uses_cache = uses_cache
     try:
         if task.classes and not runtime.trainer.parameters:
             raise ValueError("it has no parameter to train")

@@ -15,8 +15,8 @@ from fl_app.config.options import validate
 from fl_app.config.overrides import apply, spell_out
 from fl_app.config.schema import Data
 from fl_app.errors import InputError, blaming
+from fl_app.interface.job import run_job
 from fl_app.interface.terminal import terminal
-from fl_app.launch.job import run_job
 from fl_app.report.page import write_report
 from fl_app.report.study import Run, Study, find_runs
 from fl_app.runs.folder import RunFolder

@@ -12,9 +12,9 @@ from typing import Annotated
 import typer
 
 from fl_app.errors import InputError, RunError
+from fl_app.interface.child_processes import NO_SPINNING
+from fl_app.interface.job import run_job
 from fl_app.interface.terminal import terminal
-from fl_app.launch.flower import NO_SPINNING
-from fl_app.launch.job import run_job
 
 # Each command imports what it needs, so that --help and a run's launcher stay light.
 
@@ -108,7 +108,7 @@ def predict(
     client: Personal = None,
 ) -> None:
     """Classify images, or the rows of tables, with a run's model. Prints CSV."""
-    from fl_app.interface.prediction import predict
+    from fl_app.publish.prediction import predict
     from fl_app.runs.files import csv_text
 
     with warnings.catch_warnings(record=True) as remarks:

@@ -1,4 +1,4 @@
-"""Run, resume and sweep. They execute in the child process that `launch.job` starts."""
+"""Run, resume and sweep. They execute in the child process that `job.run_job` starts."""
 
 import os
 import threading
@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from clients.tables.spec import TableSpec
-from fl_app.config.checks import check
-from fl_app.config.loading import Source, load_config, load_sweep, read_document
+from fl_app.config.loading import Source, read_document
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError
-from fl_app.experiment.overview import combined
+from fl_app.experiment.configs import load_config, load_sweep, resolve
+from fl_app.experiment.run_name import run_name
 from fl_app.experiment.sources import read_outliers, read_source
 from fl_app.experiment.warm_start import earlier_encoding
 from fl_app.interface.progress import Watcher
-from fl_app.launch.engine import Engine
 from fl_app.runs.files import append, make_writable_folder, read_json, write_json
 from fl_app.runs.folder import FORMAT, SWEEP_FILE, RunFolder, fresh_path, lock, refuse_if_used
-from fl_app.runs.identity import run_name
-from fl_app.runs.manifest import refuse_other_data, refuse_other_experiment, stored_encoding
+from fl_app.runs.overview import combined
+from fl_app.runs.resuming import refuse_other_data, refuse_other_experiment, stored_encoding
+from fl_app.simulation.engine import Engine
 
 if TYPE_CHECKING:
     from fl_app.simulation.preflight import Plan
@@ -101,7 +101,7 @@ class Commands:
                 self._report([folder], folder.path, is_shown=True)
             return [folder]
         make_writable_folder(folder.path)
-        check(config.model_dump(), is_stored=True)
+        resolve(config.model_dump(), is_stored=True)
         encoding = stored_encoding(folder) or earlier_encoding(config.model)
         [plan] = self._plan([config], encoding)
         source = read_source(config.data, encoding.reading if encoding else None)
@@ -129,7 +129,7 @@ class Commands:
     def _complete(
         self, runs: Sequence[tuple[RunFolder, "Plan"]], lines: list[str]
     ) -> dict[Path, str]:
-        from fl_app.simulation.experiment import compute_features
+        from fl_app.simulation.run import compute_features
         from fl_app.simulation.schedule import complete
 
         append(self.engine.home / "folders", "".join(f"{folder.path}\0" for folder, _ in runs))

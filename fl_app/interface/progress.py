@@ -9,12 +9,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, track
 
-from clients.data.names import listed
 from clients.progress import Display
-from fl_app.config.schema import Config
 from fl_app.runs.folder import RunFolder
+from fl_app.runs.progress import LOCAL_TESTS, main_figures, round_line
 
-LOCAL_TESTS = "Each client now fine-tunes the model, trains one alone, and tests them"
 _PATIENT_SECONDS, _QUIET_SECONDS = 1, 15
 
 
@@ -94,27 +92,10 @@ class Watcher:
         with self._lock:
             self.done += 1
             if self.runs > 1:
-                result = f"failed: {error}" if error else _standing(folder.summary())
+                result = f"failed: {error}" if error else main_figures(folder.summary())
                 self.say(f"run {self.done}/{self.runs}  {folder.path.name}  {result}")
                 for warning in [] if error else folder.summary()["warnings"]:
                     self.say(f"  Warning: {warning}")
-
-
-def round_line(record: dict[str, Any], config: Config, dropped: list[str]) -> str:
-    """`dropped` has those that have names."""
-    return (
-        f"round {record['round']}/{config.rounds}  {_standing(record)}  "
-        f"dropped {record['dropped']} of {record['clients']} "
-        + ("replies" if config.topology.edge_rounds > 1 else "clients")
-        + f" ({listed(dropped, 3)})" * bool(dropped)
-    )
-
-
-def _standing(figures: dict[str, Any]) -> str:
-    if figures["accuracy"] is not None:
-        return f"accuracy {figures['accuracy']:.1%}"
-    shown = [key for key in figures if key == "train_loss" or key.startswith("eval_")]
-    return "  ".join(f"{key} {figures[key]:.4g}" for key in shown[:3] if figures[key] is not None)
 
 
 def _clock(seconds: float) -> str:

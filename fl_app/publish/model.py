@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from clients.data.names import listed, position_of
 from clients.specs import Task, no_examples
 from fl_app.errors import InputError
-from fl_app.experiment.network import Base
+from fl_app.experiment.model_parts import Base
 from fl_app.experiment.runtime import tried_runtime
 from fl_app.publish.preprocessing import preprocessing_for
 from fl_app.runs.code import with_kept_code
@@ -58,13 +58,13 @@ def load_model(
     base = None if notes.get("base") else Base(weights)
     config = with_kept_code(run).model_copy(update={"client": None})
     runtime = tried_runtime(config, task, no_examples(task.spec), base, uses_cache=False)
-    network = runtime.network
+    model_parts = runtime.model_parts
     initial = runtime.trainer.initial_weights
     # Runs of release 0.2.0 and earlier did not save these.
-    needed = {name: initial[name] for name in initial.keys() - network.added_buffers}
-    if notes.get("base", "") not in ("", network.digest) or not fits(weights, needed):
+    needed = {name: initial[name] for name in initial.keys() - model_parts.builder.added_buffers}
+    if notes.get("base", "") not in ("", model_parts.digest) or not fits(weights, needed):
         raise InputError(f"{run.model_file} does not fit the model, whose code or base has changed")
-    return PublishedModel(task, network.assembled(weights), bias).eval().requires_grad_(False)
+    return PublishedModel(task, model_parts.assembled(weights), bias).eval().requires_grad_(False)
 
 
 def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:

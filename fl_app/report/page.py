@@ -11,7 +11,6 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from clients.data.names import listed
-from fl_app.experiment.overview import Overview, combined, tiers_of
 from fl_app.report import comparisons, costs, run_figures, sites
 from fl_app.report.drawing import fonts_for, save
 from fl_app.report.labels import short
@@ -21,7 +20,8 @@ from fl_app.report.tables import TEXT_COLUMNS, display_rows, sentence, write_tab
 from fl_app.report.template import PAGE
 from fl_app.runs.files import make_writable_folder, write_atomically
 from fl_app.runs.folder import RunFolder, dump_yaml
-from fl_app.runs.manifest import edited_settings
+from fl_app.runs.overview import Overview, combined, tiers_of
+from fl_app.runs.resuming import edited_settings
 
 _MOST_WARNINGS, _MOST_SITES = 20, 20
 _FIGURES = (

@@ -38,7 +38,7 @@ def dropped_clients(study: Study) -> Iterator[Exhibit]:
         run, seats = cell.first, _seating(cell.first)
         kept = np.full((len(seats), len(run.rounds)), np.nan)
         for row, client in enumerate(seats):
-            for round_, reason in run.fates.get(client, {}).items():
+            for round_, reason in run.drop_reasons.get(client, {}).items():
                 kept[row, round_ - 1] = reason is None
         figure = Figure((WIDTH, 1.1 + _ROW_HEIGHT * max(6, len(seats))))
         axes, extent = figure.subplots(), (0.5, len(run.rounds) + 0.5, len(seats) - 0.5, -0.5)

@@ -22,8 +22,8 @@ def excluded(run: Run) -> pd.DataFrame:
     clients = run.clients
     is_out = {
         client
-        for client, fates in run.fates.items()
-        if len(fates) >= _LATELY and None not in list(fates.values())[-_LATELY:]
+        for client, drop_reasons in run.drop_reasons.items()
+        if len(drop_reasons) >= _LATELY and None not in list(drop_reasons.values())[-_LATELY:]
     }
     is_mostly_out = clients["rounds_dropped"] >= clients["rounds_kept"].clip(lower=1)
     return clients[is_mostly_out | clients["client"].isin(is_out)].sort_values(

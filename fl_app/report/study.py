@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from clients.data import DATA_SETS, medical
-from edge.messages import Fates
+from edge.messages import DropReasons
 from fl_app.errors import InputError
 from fl_app.report.labels import compared_settings, label
-from fl_app.runs.clients_table import ACCURACIES, client_rows, fates_of
+from fl_app.runs.clients_table import ACCURACIES, client_rows, drop_reasons_of
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import DECISION_COLUMNS, SWEEP_FILE, RunFolder
 from fl_app.runs.summary import current_summary
@@ -58,13 +58,13 @@ class Run:
         return rows.assign(name=names.fillna(edge_names.astype("string")))
 
     @cached_property
-    def fates(self) -> dict[int, Fates]:
-        return fates_of(self.folder.decisions())
+    def drop_reasons(self) -> dict[int, DropReasons]:
+        return drop_reasons_of(self.folder.decisions())
 
     @cached_property
     def clients(self) -> pd.DataFrame:
         """One row a client, as in clients.csv."""
-        table = pd.DataFrame(client_rows(self.manifest, self.fates))
+        table = pd.DataFrame(client_rows(self.manifest, self.drop_reasons))
         table = table.set_axis(table["client"].tolist())
         kinds = {"examples": "Int64", "edge": "string" if self.manifest.get("edges") else "Int64"}
         return table.astype(kinds | dict.fromkeys(ACCURACIES, "float64"))

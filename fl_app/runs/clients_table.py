@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from edge.messages import Fates
+from edge.messages import DropReasons
 from edge.round import ABSTAINED, NO_REPLY
 from strategies.class_audit import ON_ITS_RECORD
 
@@ -22,26 +22,28 @@ COLUMNS = (
 )
 
 
-def fates_of(decisions: Sequence[Mapping[str, str]]) -> dict[int, Fates]:
+def drop_reasons_of(decisions: Sequence[Mapping[str, str]]) -> dict[int, DropReasons]:
     """A client is kept in a round if any of its replies reached the global model."""
     rejected = {
         (row["round"], row["edge"]): f"{EDGE_DROPPED} ({row['reason']})"
         for row in decisions
         if not row["client"] and row["kept"] == "0" and row["reason"] != ABSTAINED
     }
-    fates: dict[int, Fates] = defaultdict(dict)
+    drop_reasons: dict[int, DropReasons] = defaultdict(dict)
     for row in decisions:
         if row["client"] and row["reason"] != NO_REPLY:
-            own, number = fates[int(row["client"])], int(row["round"])
+            own, number = drop_reasons[int(row["client"])], int(row["round"])
             if own.get(number, "") is not None:
                 is_dropped = row["kept"] == "0"
                 own[number] = (
                     row["reason"] if is_dropped else rejected.get((row["round"], row["edge"]))
                 )
-    return fates
+    return drop_reasons
 
 
-def client_rows(manifest: Mapping[str, Any], fates: Mapping[int, Fates]) -> list[dict[str, Any]]:
+def client_rows(
+    manifest: Mapping[str, Any], drop_reasons: Mapping[int, DropReasons]
+) -> list[dict[str, Any]]:
     edges = manifest.get("edges")
     return [
         client_row(
@@ -49,22 +51,22 @@ def client_rows(manifest: Mapping[str, Any], fates: Mapping[int, Fates]) -> list
             facts | {"edge": edges[facts["edge"]]}
             if edges and facts["edge"] is not None
             else facts,
-            fates.get(number, {}),
+            drop_reasons.get(number, {}),
         )
         for number, facts in enumerate(manifest["clients"])
-        if number in fates or not facts.get("revoked")
+        if number in drop_reasons or not facts.get("revoked")
     ]
 
 
-def client_row(number: int, facts: Mapping[str, Any], fates: Fates) -> dict[str, Any]:
-    reasons = [reason for reason in fates.values() if reason is not None]
+def client_row(number: int, facts: Mapping[str, Any], drop_reasons: DropReasons) -> dict[str, Any]:
+    reasons = [reason for reason in drop_reasons.values() if reason is not None]
     counted = sum(facts["classes"]) + facts.get("outliers", 0) if "classes" in facts else None
     return {
         "client": number,
         "name": facts.get("name") or f"client {number}",
         "edge": facts["edge"],
         "examples": facts.get("examples", counted),
-        "rounds_kept": len(fates) - len(reasons),
+        "rounds_kept": len(drop_reasons) - len(reasons),
         "rounds_dropped": len(reasons),
         "reason": main_reason(reasons),
         **{key: facts.get(key) for key in ACCURACIES},

@@ -3,12 +3,10 @@
 import ast
 import hashlib
 import json
-import re
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -16,13 +14,10 @@ from typing import Any
 from fl_app.config.names import references
 from fl_app.config.overrides import dotted
 from fl_app.config.schema import Config
-from fl_app.experiment.sources import read_outliers, read_source
-from fl_app.experiment.warm_start import weights_file
 from strategies.plugins import OUR_PACKAGES, PluginError, file_of, is_library, source_of
 
 _Finder = Callable[[str, list[str]], ModuleSpec | None]
 
-_ROOT = Path(__file__).parents[2]
 _LIBRARIES = {*OUR_PACKAGES, "hedgerow", "flwr", "flwr_datasets", "torch", "torchvision", "timm"}
 """Upgrading these must not lock anybody out of a run."""
 _FREE = (
@@ -78,40 +73,7 @@ def _earlier_digest(reference: str) -> str:
 
 
 def _digest_of_texts(texts: Mapping[str, str]) -> str:
-    return _digest(sorted(texts.values())) if texts else ""
-
-
-def data_of(config: Config) -> list[int]:
-    sources = (read_source(config.data), read_outliers(config))
-    checksums = [source.checksum for source in sources if source]
-    if config.model and config.model.weights:
-        with weights_file(config.model.weights).open("rb") as stream:
-            checksums.append(int(hashlib.file_digest(stream, "sha256").hexdigest(), 16))
-    return checksums
-
-
-def run_name(config: Config) -> str:
-    """For a run in a sweep."""
-    settings = config.model_dump(mode="json", exclude={"workers": True, "data": {"dir"}})
-    names = (source := read_source(config.data)).classes
-    digest = _digest(
-        [
-            settings,
-            code_of(config),
-            _own_source(),
-            data_of(config),
-            list(names),
-            repr(source.train.stored.dtype),
-        ]
-    )
-    strategy = re.sub(r"[^\w-]", "-", (config.edge or config.server).name.rpartition(":")[2])
-    return f"{strategy}-seed{config.seed}-{digest[:10]}"
-
-
-@cache
-def _own_source() -> str:
-    files = sorted(file for package in OUR_PACKAGES for file in (_ROOT / package).rglob("*.py"))
-    return _digest([file.read_text("utf-8") for file in files])
+    return json_digest(sorted(texts.values())) if texts else ""
 
 
 def sources_of(reference: str) -> dict[str, str]:
@@ -181,5 +143,5 @@ def _find_module(name: str, search: list[str]) -> ModuleSpec | None:
     return None
 
 
-def _digest(value: Any) -> str:
+def json_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -12,7 +12,7 @@ import numpy as np
 from edge.round import ABSTAINED, NO_REPLY
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
-from fl_app.runs.clients_table import COLUMNS, client_rows, fates_of
+from fl_app.runs.clients_table import COLUMNS, client_rows, drop_reasons_of
 from fl_app.runs.diagnosis import always_failed, diagnose, has_changed, last_measured
 from fl_app.runs.files import csv_text, read_json, write_atomically
 from fl_app.runs.folder import RunFolder, read_tensors
@@ -30,7 +30,7 @@ _FROM_LAST_ROUND = (
 def summarise(folder: RunFolder, status: Status, error: str | None = None) -> None:
     decisions = folder.decisions()
     if folder.federation_file.exists():
-        rows = client_rows(read_json(folder.federation_file), fates_of(decisions))
+        rows = client_rows(read_json(folder.federation_file), drop_reasons_of(decisions))
         write_atomically(folder.clients_file, csv_text([COLUMNS, *([*r.values()] for r in rows)]))
     folder.write_summary(_from_records(folder, decisions, status, error))
 

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from edge.messages import Envelope
 from edge.transport.codec import decode, encode, unwrapped, wrapped
 from fl_app.errors import RunError
-from strategies.flower_private import wait_for_replies, wake_engine
+from fl_app.simulation.flower_private import wait_for_replies, wake_engine
 
 _START_SECONDS = 120
 _TASK_LIFETIME_SECONDS = 30 * 86_400

@@ -7,10 +7,10 @@ from functools import partial
 
 from clients.training.trainer import stacks_of
 from edge.messages import Envelope, Reply, RoundRequest
+from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.runtime import Runtime, use_threads
-from fl_app.experiment.topology import Layout
-from fl_app.launch.resources import thread_count
-from fl_app.simulation.adversary import Adversary
+from fl_app.experiment.threads import thread_count
+from fl_app.tiers.adversary import Adversary
 from fl_app.tiers.client import States
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
@@ -28,18 +28,23 @@ class SimulatedNodes:
     are_simulated = True
 
     def __init__(
-        self, dispatch: Dispatch, layout: Layout, clients: Adversary, workers: int
+        self, dispatch: Dispatch, hierarchy: Hierarchy, clients: Adversary, workers: int
     ) -> None:
-        self.dispatch, self.layout, self.clients, self.workers = dispatch, layout, clients, workers
-        self.ids = list(range(len(layout.edges) or layout.clients))
+        self.dispatch, self.hierarchy, self.clients, self.workers = (
+            dispatch,
+            hierarchy,
+            clients,
+            workers,
+        )
+        self.ids = list(range(len(hierarchy.edges) or hierarchy.clients))
         self.devices: set[str] = set()
         self._edges: dict[int, Tier] = {}
 
     def send(self, requests: Sequence[RoundRequest], states: States) -> dict[int, Reply]:
-        if not self.layout.edges:
+        if not self.hierarchy.edges:
             return self._ask_clients(requests, states)
         each = [replace(request, nodes=[node]) for request in requests for node in request.nodes]
-        if self.workers <= len(self.layout.edges) or not self._can_spread():
+        if self.workers <= len(self.hierarchy.edges) or not self._can_spread():
             return self._ask([[request] for request in each], states, is_for_clients=False)
         threads = thread_count(self.clients.config)
         with ThreadPoolExecutor(len(each), initializer=use_threads, initargs=(threads,)) as pool:
@@ -47,18 +52,18 @@ class SimulatedNodes:
             return {request.nodes[0]: reply for request, reply in zip(each, replies, strict=True)}
 
     def _can_spread(self) -> bool:
-        return max(map(len, self.layout.edges)) > self.clients.runtime.stack_size
+        return max(map(len, self.hierarchy.edges)) > self.clients.runtime.stack_size
 
     def _be_edge(self, request: RoundRequest, states: States) -> Reply:
         [edge], server = request.nodes, self.clients.runtime
         if edge not in self._edges:  # with a model of its own to score on
             runtime = Runtime(
-                server.config, server.task, server.encoded_scoring, server.network.base
+                server.config, server.task, server.encoded_scoring, server.model_parts.base
             )
-            self._edges[edge] = Tier(runtime, self.layout, edge)
+            self._edges[edge] = Tier(runtime, self.hierarchy, edge)
         send, key = partial(self._ask_clients, states=states), f"edge-{edge}"
         reply, states[key] = answer_as_edge(
-            self._edges[edge], request, self.layout.edges[edge], send, states.get(key, b"")
+            self._edges[edge], request, self.hierarchy.edges[edge], send, states.get(key, b"")
         )
         return reply
 
@@ -76,7 +81,7 @@ class SimulatedNodes:
         tasks = []
         for batch in batches:
             nodes = [node for request in batch for node in request.nodes]
-            clients = nodes if is_for_clients else self.layout.edges[nodes[0]]
+            clients = nodes if is_for_clients else self.hierarchy.edges[nodes[0]]
             keys = [f"{role}-{client}" for role in ("client", "attacker") for client in clients]
             keys += [] if is_for_clients else [f"edge-{nodes[0]}"]
             own = {key: states[key] for key in keys if states.get(key)}

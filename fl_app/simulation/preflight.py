@@ -17,12 +17,14 @@ from fl_app.config.schema import Config, Strategy
 from fl_app.errors import InputError
 from fl_app.experiment.builders import build_attack
 from fl_app.experiment.data import federate
-from fl_app.experiment.overview import Overview, overview_of
+from fl_app.experiment.hierarchy import Hierarchy
+from fl_app.experiment.overview import overview_of
 from fl_app.experiment.runtime import Runtime, tried_runtime
-from fl_app.experiment.topology import Layout
-from fl_app.launch.engine import Cluster
-from fl_app.launch.resources import Needs, cores, simulation_threads, stack_count, worker_count
-from fl_app.simulation.adversary import poisoned_share
+from fl_app.experiment.threads import cores
+from fl_app.runs.overview import Overview
+from fl_app.simulation.engine import Cluster
+from fl_app.simulation.resources import Needs, simulation_threads, stack_count, worker_count
+from fl_app.tiers.adversary import poisoned_share
 from fl_app.tiers.flower_client import first_model
 from strategies import registry
 from strategies.arrays import Weights
@@ -45,8 +47,8 @@ def preflight(
     config: Config, cluster: Cluster | None = None, encoding: TableSpec | None = None
 ) -> Plan:
     federation = federate(config, encoding)
-    classes, layout = len(federation.source.classes), federation.layout
-    _refuse_too_few_replies(config, layout)
+    classes, hierarchy = len(federation.source.classes), federation.hierarchy
+    _refuse_too_few_replies(config, hierarchy)
     gpus = _gpus(config, cluster)
     runtime = tried_runtime(config, federation.task, federation.splits.scoring)
     if (
@@ -58,12 +60,12 @@ def preflight(
     model = first_model(runtime)
     if runtime.app and config.outliers:
         raise InputError("outliers: a ClientApp keeps its data to itself")
-    for client in sorted(layout.attackers)[:1]:
+    for client in sorted(hierarchy.attackers)[:1]:
         _rehearse_attack(runtime, federation.shares[client], model)
 
     data = sum(share.nbytes for share in federation.shares)
     needs = _needs(
-        runtime, layout, sum(values.nbytes for values in model.values()), data, gpus, cluster
+        runtime, hierarchy, sum(values.nbytes for values in model.values()), data, gpus, cluster
     )
     if cluster and gpus:
         device = f"cuda ({gpus} in the cluster)"
@@ -73,7 +75,7 @@ def preflight(
     if config.device == "auto" and not cluster and (obstacle := cuda_obstacle()):
         remarks = [*overview.remarks, f"Training on the CPU, since {obstacle}."]
         overview = overview.model_copy(update={"remarks": remarks})
-    return Plan(needs, overview, bool(runtime.network.base.cut))
+    return Plan(needs, overview, bool(runtime.model_parts.base.extractor))
 
 
 def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
@@ -103,15 +105,17 @@ def _gpus(config: Config, cluster: Cluster | None) -> int:
     return int(found) if config.device in ("auto", "cuda") else 0
 
 
-def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
-    share, everyone = config.topology.participation, [range(layout.clients)]
-    edges = [members for edge, members in enumerate(layout.edges) if edge not in layout.compromised]
+def _refuse_too_few_replies(config: Config, hierarchy: Hierarchy) -> None:
+    share, everyone = config.topology.participation, [range(hierarchy.clients)]
+    edges = [
+        members for edge, members in enumerate(hierarchy.edges) if edge not in hierarchy.compromised
+    ]
     tiers: list[tuple[str, Strategy, Sequence[Sequence[int]], float, frozenset[int]]]
-    tiers = [("server", config.server, everyone, share, layout.attackers)]
+    tiers = [("server", config.server, everyone, share, hierarchy.attackers)]
     if config.edge:
         tiers = [
-            ("edge", config.edge, edges, share, layout.attackers),
-            ("server", config.server, [range(len(layout.edges))], 1.0, layout.compromised),
+            ("edge", config.edge, edges, share, hierarchy.attackers),
+            ("server", config.server, [range(len(hierarchy.edges))], 1.0, hierarchy.compromised),
         ]
     for key, first, groups, participation, malicious in tiers:
         for section, members in product(first.stages, groups):
@@ -130,14 +134,19 @@ def _refuse_too_few_replies(config: Config, layout: Layout) -> None:
 
 
 def _needs(
-    runtime: Runtime, layout: Layout, model: int, data: int, gpus: int, cluster: Cluster | None
+    runtime: Runtime,
+    hierarchy: Hierarchy,
+    model: int,
+    data: int,
+    gpus: int,
+    cluster: Cluster | None,
 ) -> Needs:
-    config, edges = runtime.config, len(layout.edges)
+    config, edges = runtime.config, len(hierarchy.edges)
     stacks, threads = (
         stack_count(config, runtime.stack_size),
         simulation_threads(config, runtime.stack_size),
     )
-    members = max(map(len, layout.edges), default=layout.clients)
+    members = max(map(len, hierarchy.edges), default=hierarchy.clients)
     replies = sample_size(members, config.topology.participation)
     each = _PROCESS_BYTES + model * (3 * replies + 12)  # with copies and activations
     memory = memory_limit()

@@ -6,22 +6,31 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Protocol
 
 from fl_app.errors import explanation
-from fl_app.interface.progress import Watcher
-from fl_app.launch.engine import Engine
-from fl_app.launch.resources import Needs, pooled
 from fl_app.runs.folder import RunFolder
+from fl_app.runs.progress import Observer
 from fl_app.runs.summary import conclude
 from fl_app.simulation.dispatch import WorkerLostError
-from fl_app.simulation.experiment import Workers, simulate
+from fl_app.simulation.engine import Engine
+from fl_app.simulation.resources import Needs, pooled
+from fl_app.simulation.run import Workers, simulate
 
 MAX_RESTARTS, _MOST_RUNS_AT_ONCE = 3, 8
 
 Run = tuple[RunFolder, Needs]
 
 
-def complete(runs: Sequence[Run], engine: Engine, watcher: Watcher) -> dict[Path, str]:
+class ScheduleObserver(Observer, Protocol):
+    """Hears of each round, and also of restarts and of each run's end."""
+
+    def say(self, text: str) -> None: ...
+
+    def finished(self, folder: RunFolder, error: str | None) -> None: ...
+
+
+def complete(runs: Sequence[Run], engine: Engine, observer: ScheduleObserver) -> dict[Path, str]:
     """Returns the errors of those that failed."""
     errors: dict[Path, str] = {}
     queue, losses = list(runs), Counter[Path]()
@@ -31,12 +40,12 @@ def complete(runs: Sequence[Run], engine: Engine, watcher: Watcher) -> dict[Path
         if error:
             errors[run[0].path] = error
         queue.remove(run)
-        watcher.finished(run[0], error)
+        observer.finished(run[0], error)
 
     def attempt(workers: Workers, lost: list[tuple[Run, str]], run: Run) -> None:
         try:
             if not lost:
-                finish(run, run_to_end(run[0], workers, watcher))
+                finish(run, run_to_end(run[0], workers, observer))
         except WorkerLostError as error:
             lost.append((run, str(error)))
 
@@ -57,17 +66,17 @@ def complete(runs: Sequence[Run], engine: Engine, watcher: Watcher) -> dict[Path
                 conclude(run[0], "failed", error)
                 finish(run, error)
         if lost:
-            watcher.say("A worker died. Restarting from the checkpoint.")
+            observer.say("A worker died. Restarting from the checkpoint.")
             engine.stop()
     return errors
 
 
-def run_to_end(folder: RunFolder, workers: Workers, watcher: Watcher) -> str | None:
+def run_to_end(folder: RunFolder, workers: Workers, observer: Observer) -> str | None:
     """Returns why the run failed, if it did."""
     with folder.locked():
         try:
             folder.write_summary(folder.summary() | {"status": "running"})
-            simulate(folder, workers, watcher)
+            simulate(folder, workers, observer)
         except WorkerLostError:
             raise
         except Exception as error:

@@ -12,8 +12,8 @@ from clients.data import shared
 from clients.data.examples import Examples, Indices
 from clients.specs import Task
 from fl_app.config.schema import Config
-from fl_app.experiment.network import Base
-from fl_app.experiment.topology import Layout
+from fl_app.experiment.hierarchy import Hierarchy
+from fl_app.experiment.model_parts import Base
 
 _in_object_store: dict[str, bytes] = {}
 
@@ -62,7 +62,7 @@ class WorkerSetup:
     folder: str
     """The working directory, from which a user's code may read files."""
     gpus: str
-    layout: Layout
+    hierarchy: Hierarchy
     task: Task
     base: Base
     arrays: list[SharedArray] = field(default_factory=list)

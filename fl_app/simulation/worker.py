@@ -8,9 +8,9 @@ from clients.data.examples import Examples
 from clients.training.devices import device_name, reveal_gpus
 from edge.messages import Envelope
 from fl_app.experiment.runtime import Runtime, use_threads
-from fl_app.launch.resources import thread_count
-from fl_app.simulation.adversary import Adversary
+from fl_app.experiment.threads import thread_count
 from fl_app.simulation.setup import WorkerSetup
+from fl_app.tiers.adversary import Adversary
 from fl_app.tiers.client import LocalClient
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
@@ -20,13 +20,13 @@ from strategies.plugins import provide_sources
 def simulated_clients(
     runtime: Runtime, setup: WorkerSetup, parts: dict[str, Examples]
 ) -> Adversary:
-    layout = setup.layout
+    hierarchy = setup.hierarchy
     clients = {
         n: LocalClient(runtime, parts[str(n)], local_test=parts.get(f"test-{n}"))
-        for n in range(layout.clients)
+        for n in range(hierarchy.clients)
     }
-    poisoned = {n: parts[key] for n in layout.attackers if (key := f"poisoned-{n}") in parts}
-    return Adversary(runtime, clients, layout.attackers, poisoned)
+    poisoned = {n: parts[key] for n in hierarchy.attackers if (key := f"poisoned-{n}") in parts}
+    return Adversary(runtime, clients, hierarchy.attackers, poisoned)
 
 
 class Worker:
@@ -35,7 +35,7 @@ class Worker:
         reveal_gpus(setup.gpus)
         with suppress(OSError):  # which another machine may lack
             os.chdir(setup.folder)
-        self.layout, parts = setup.layout, setup.examples()
+        self.hierarchy, parts = setup.hierarchy, setup.examples()
         self.runtime = Runtime(setup.config, setup.task, parts["scoring"], setup.base)
         self.clients = simulated_clients(self.runtime, setup, parts)
 
@@ -48,10 +48,10 @@ class Worker:
         else:
             [request] = task.requests
             [edge] = request.nodes
-            tier, key = Tier(self.runtime, self.layout, edge), f"edge-{edge}"
+            tier, key = Tier(self.runtime, self.hierarchy, edge), f"edge-{edge}"
             send = partial(self.clients.answer, states=states)
             reply, states[key] = answer_as_edge(
-                tier, request, self.layout.edges[edge], send, states.get(key, b"")
+                tier, request, self.hierarchy.edges[edge], send, states.get(key, b"")
             )
             replies = {edge: reply}
         return Envelope(replies=replies, states=states, device=device_name(self.runtime.device))

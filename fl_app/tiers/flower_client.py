@@ -12,9 +12,10 @@ from edge.messages import Reply, RoundRequest
 from fl_app.errors import InputError
 from fl_app.experiment.builders import build_model
 from fl_app.experiment.runtime import Runtime
-from strategies import flower_private as private
+from fl_app.tiers import flower_private as private
 from strategies.arrays import Weights, pack, unpack
 from strategies.flower_adapter import NodeList, instructions_in
+from strategies.flower_private import allow_messages, with_id
 from strategies.plugins import describe, load_reference
 from strategies.updates import UnusableReplyError, metrics_in, model_in
 
@@ -64,7 +65,7 @@ def first_model(runtime: Runtime) -> Weights:
     assert config.client and runtime.app
     context = _context(runtime, 0, {}, RecordDict())
     try:
-        with all_seeded(runtime.network.seed):
+        with all_seeded(runtime.model_parts.builder.seed):
             if config.model:
                 return _as_weights(build_model(config.model, (), 0))
             if private.uses_client_fn(runtime.app):
@@ -99,11 +100,11 @@ def _call(
     runtime: Runtime, kind: str, model: Weights, settings: dict[str, Any], context: Context
 ) -> Message:
     assert runtime.app
-    private.allow_messages()
+    allow_messages()
     if private.uses_client_fn(runtime.app):
         return private.call_legacy(runtime.app, kind, model, settings, context)
     content = RecordDict({"arrays": pack(model), "config": ConfigRecord(settings)})
-    return runtime.app(private.with_id(Message(content, context.node_id, kind)), context)
+    return runtime.app(with_id(Message(content, context.node_id, kind)), context)
 
 
 def _as_weights(made: Any) -> Weights:
@@ -126,7 +127,7 @@ def _first_sent(server_app: Any, context: Context) -> Weights:
 
         push_messages = send_and_receive = _refuse
 
-    private.allow_messages()
+    allow_messages()
     try:
         server_app(Listener(range(_ENOUGH_NODES)), context)
     except Sent as sent:

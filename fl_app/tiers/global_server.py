@@ -12,18 +12,18 @@ from clients.training.devices import device_name
 from edge.messages import Reply, RoundRequest
 from edge.round import final_round
 from fl_app.errors import RunError
+from fl_app.experiment.hierarchy import Hierarchy
+from fl_app.experiment.manifest import update_clients
 from fl_app.experiment.runtime import use_threads
-from fl_app.experiment.topology import Layout
-from fl_app.launch.resources import thread_count
+from fl_app.experiment.threads import thread_count
 from fl_app.runs.diagnosis import has_changed, patience
 from fl_app.runs.folder import Checkpoint, RunFolder, read_tensors
-from fl_app.runs.manifest import update_clients
-from fl_app.runs.recorder import Recorder
 from fl_app.runs.summary import summarise
 from fl_app.tiers.flower_client import first_model
+from fl_app.tiers.flower_private import can_evaluate
+from fl_app.tiers.recorder import Recorder
 from fl_app.tiers.tier import Tier
 from strategies.arrays import Weights, cast_like, fits, flatten, weighted_mean
-from strategies.flower_private import can_evaluate
 from strategies.metrics import values_of
 from strategies.vectors import norms
 
@@ -38,7 +38,7 @@ class Nodes(Protocol):
     are_simulated: bool
 
     @property
-    def layout(self) -> Layout:
+    def hierarchy(self) -> Hierarchy:
         """As it is now, since real sites come and go."""
 
     @property
@@ -70,7 +70,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
         for number in range(checkpoint.round + 1, config.rounds + 1):
             if not has_moved and number > patience(config):
                 break
-            tier = replace(tier, layout=nodes.layout)
+            tier = replace(tier, hierarchy=nodes.hierarchy)
             offer = RoundRequest(round=number, step=number, nodes=nodes.ids, model=model)
             send = partial(nodes.send, states=states)
             result, states["server"] = tier.run_round(offer, send, states.get("server", b""))
@@ -106,16 +106,16 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     if config.data.local_test or not nodes.are_simulated:
         if recorder.observer and config.data.local_test:
             recorder.observer.show_local_tests()
-        evaluate_at_clients(folder, recorder.layout, nodes, average or model, initial)
+        evaluate_at_clients(folder, recorder.hierarchy, nodes, average or model, initial)
     summarise(folder, "completed")
 
 
 def evaluate_at_clients(
-    folder: RunFolder, layout: Layout, nodes: Nodes, model: Weights, initial: Weights
+    folder: RunFolder, hierarchy: Hierarchy, nodes: Nodes, model: Weights, initial: Weights
 ) -> None:
     """Send the published model down, and record what the clients measure."""
     notes = read_tensors(folder.model_file, arrays=False)[1]
-    size = layout.clients * sum(values.nbytes for values in model.values())
+    size = hierarchy.clients * sum(values.nbytes for values in model.values())
     keeps = not nodes.are_simulated or size <= MOST_PERSONAL_BYTES
     settings = {"bias": notes["bias"], "keep": keeps}
     offer = RoundRequest(
@@ -127,11 +127,11 @@ def evaluate_at_clients(
         settings=settings,
     )
     states: dict[str, bytes] = {}
-    figures = final_round(offer, partial(nodes.send, states=states), layout.edges)
+    figures = final_round(offer, partial(nodes.send, states=states), hierarchy.edges)
     for client in figures:
         if personal := states.get(f"personal-{client}"):
             folder.keep_personal(client, personal, notes)
-    update_clients(folder, layout, figures)
+    update_clients(folder, hierarchy, figures)
 
 
 def _change(old: Weights, new: Weights, names: Sequence[str]) -> float:

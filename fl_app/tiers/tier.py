@@ -10,8 +10,8 @@ from edge.messages import Reply, RoundRequest, Send
 from edge.round import RoundOptions, RoundResult, evaluation_round, run_round
 from fl_app.config.schema import Strategy
 from fl_app.experiment.builders import build_strategy
+from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.runtime import Runtime
-from fl_app.experiment.topology import Layout
 from strategies import registry
 from strategies.state import Memory
 
@@ -21,7 +21,7 @@ _UNFILTERED = Strategy(name="fedavg")
 @dataclass(frozen=True)
 class Tier:
     runtime: Runtime
-    layout: Layout
+    hierarchy: Hierarchy
     edge: int | None = None
     """None is the global server."""
     quorum: int = 1
@@ -40,17 +40,17 @@ class Tier:
 
     @property
     def _is_over_edges(self) -> bool:
-        return self.edge is None and bool(self.layout.edges)
+        return self.edge is None and bool(self.hierarchy.edges)
 
     @property
     def _malicious(self) -> frozenset[int]:
-        return self.layout.compromised if self._is_over_edges else self.layout.attackers
+        return self.hierarchy.compromised if self._is_over_edges else self.hierarchy.attackers
 
     @property
     def _section(self) -> Strategy:
         config = self.runtime.config
         section = config.server if self.edge is None else config.edge
-        return section if section and self.edge not in self.layout.compromised else _UNFILTERED
+        return section if section and self.edge not in self.hierarchy.compromised else _UNFILTERED
 
     def _place(self, offer: RoundRequest) -> tuple[int, int]:
         return offer.step, 0 if self.edge is None else self.edge + 1
@@ -70,7 +70,7 @@ class Tier:
         section = self.runtime.config.edge
         kinds = [registry.strategy_class(stage.name) for stage in section.stages] if section else []
         if any(getattr(kind, "counts_clients", False) for kind in kinds):
-            return {edge: len(members) for edge, members in enumerate(self.layout.edges)}
+            return {edge: len(members) for edge, members in enumerate(self.hierarchy.edges)}
         return None
 
 

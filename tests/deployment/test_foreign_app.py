@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_ssh_private_key,
 )
 
-from fl_app.launch import flower
+from fl_app.interface import child_processes
 from tests import bare_flower
 from tests.processes import wait_for
 
@@ -39,7 +39,7 @@ app = ClientApp()
 def test_a_site_runs_no_app_of_its_servers_though_a_supernode_does(federation, node):
     federation.issue()
     home, site, edge = federation.home, federation.bundle("alice"), federation.bundle("north")
-    address, env = federation.plan["edges"]["north"]["address"], flower.environment(home)
+    address, env = federation.plan["edges"]["north"]["address"], child_processes.environment(home)
     port = int(address.rpartition(":")[2])
     app = bare_flower.write_app(home, "theirs:app", "offered:app", {"home": str(home)})
     (app / "theirs.py").write_text(SERVER)
@@ -64,14 +64,14 @@ def test_a_site_runs_no_app_of_its_servers_though_a_supernode_does(federation, n
         f"--auth-supernode-private-key={site.node_key}",
     ]
     (home / "key.pub").write_bytes(in_openssh_form(site.node_key))
-    with federation, flower.guarded(superlink, home, env) as link:
+    with federation, child_processes.guarded(superlink, home, env) as link:
         bare_flower.wait_for_port(port, link, home)
         for command in (["supernode", "register", home / "key.pub"], ["run", app]):
             subprocess.run(["flwr", *command], env=env, cwd=home, check=True, capture_output=True)
-        with flower.guarded(
+        with child_processes.guarded(
             federation.command("alice") if node == "hedgerow" else supernode, home, env
         ):
-            wait_for((home / "answered").exists, 120, lambda: flower.log_tail(home, 40))
+            wait_for((home / "answered").exists, 120, lambda: child_processes.log_tail(home, 40))
     assert (home / "ran").exists() == (node != "hedgerow")
 
 

@@ -10,7 +10,6 @@ import yaml
 from clients.training.plain import all_seeded
 from edge.messages import Reply
 from fl_app.experiment.runtime import use_threads
-from fl_app.launch import resources
 from tests.deployment.test_sites import client, edge, message, reply_of
 from tests.support import write_pictures
 
@@ -181,7 +180,7 @@ def test_no_file_of_a_run_on_own_data_names_another_data_set(federation):
 def test_a_site_shares_only_a_large_models_steps_among_threads(
     federation, monkeypatch, model, threads
 ):
-    monkeypatch.setattr(resources, "cores", lambda: 3)
+    monkeypatch.setattr(threads, "cores", lambda: 3)
     deploy(federation, model=model, threads="auto", **{"training.stacked": model == "cnn"})
     try:
         reply_of(client(federation), message(federation, kind="join"))

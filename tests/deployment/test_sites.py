@@ -43,8 +43,8 @@ def edge(federation):
     host = Host(federation.bundle("north"), federation.bundle("north").participant())
     clients = {n: client(federation, name) for n, name in host.names.items()}
 
-    def ask(requests, heading, **terms):
-        tasks = {node: replace(heading, requests=[r]) for r in requests for node in r.nodes}
+    def ask(requests, header, **terms):
+        tasks = {node: replace(header, requests=[r]) for r in requests for node in r.nodes}
         return {node: reply_of(clients[node], task) for node, task in tasks.items()}
 
     host.remote.ask = ask

@@ -21,11 +21,11 @@ from flwr.superlink.routers.fleet import node_auth
 from edge.messages import Envelope, Reply, RoundRequest
 from edge.transport import gate, remote_nodes, uplink
 from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
+from edge.transport.flower_private import Signer, fleet
 from edge.transport.gate import Gate
 from edge.transport.remote_nodes import NotReadyError, RemoteNodes
 from fl_app.deploy.bundle import Bundle
 from fl_app.deploy.keys import new_certificate, new_node_key, public_half
-from strategies.flower_private import Signer, fleet
 from tests.processes import wait_for
 
 MODEL = {"w": np.arange(4, dtype=np.float32)}

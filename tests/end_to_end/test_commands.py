@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from fl_app.launch import flower
+from fl_app.interface import child_processes
 from fl_app.runs.folder import RunFolder
 from tests import bare_flower
 from tests.manual import write_examples
@@ -163,7 +163,7 @@ def test_list():
 def test_flowers_processes_get_every_outbound_call_switched_off(tmp_path, monkeypatch):
     monkeypatch.setenv("FLWR_TELEMETRY_ENABLED", "1")
     monkeypatch.setenv("RAY_ADDRESS", "elsewhere:6379")
-    env = flower.environment(tmp_path)
+    env = child_processes.environment(tmp_path)
     assert (env["FLWR_TELEMETRY_ENABLED"], env["RAY_USAGE_STATS_ENABLED"]) == ("0", "0")
     assert "RAY_ADDRESS" not in env
     assert Path(env["HOME"], "ray_bootstrap_config.yaml").exists()
@@ -173,8 +173,8 @@ def test_flowers_processes_find_the_users_cache_and_ray_token(tmp_path, monkeypa
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".ray").mkdir()
     (tmp_path / ".ray/auth_token").write_text("secret")
-    with flower.private_home() as home:
-        seen = Path(flower.environment(home)["HOME"])
+    with child_processes.private_home() as home:
+        seen = Path(child_processes.environment(home)["HOME"])
         assert (seen / ".ray/auth_token").read_text() == "secret"
         (seen / ".cache/weights").write_text("downloaded")
     assert (tmp_path / ".cache/weights").read_text() == "downloaded"
@@ -183,7 +183,7 @@ def test_flowers_processes_find_the_users_cache_and_ray_token(tmp_path, monkeypa
 
 @pytest.fixture
 def home():
-    with flower.private_home() as folder:
+    with child_processes.private_home() as folder:
         yield folder
 
 
@@ -195,10 +195,10 @@ def test_flowers_own_cli_runs_the_quick_start_a_client_app_and_a_plain_app(home)
         ROOT, home / "hedgerow", ignore=shutil.ignore_patterns(".*", "*.safetensors", "__pycache__")
     )
     _validate_files(_collect_file_paths(app))  # Flower Hub's rules, checked locally
-    env, port = flower.environment(home), bare_flower.free_port()
+    env, port = child_processes.environment(home), bare_flower.free_port()
     bare_flower.write_connection(home, port, insecure=True)
     subprocess.run(["flwr", "build"], cwd=app, env=env, check=True)
-    with flower.guarded(
+    with child_processes.guarded(
         ["flower-superlink", "--insecure", "--simulation", f"--port={port}"], home, env
     ) as link:
         bare_flower.wait_for_port(port, link, home)
@@ -279,10 +279,13 @@ def test_an_existing_ray_cluster_of_two_nodes(tmp_path, home):
     (seen := tmp_path / "nodes").mkdir()
     (tmp_path / "witness.py").write_text(WITNESS.format(seen=str(seen)))
     settings = f"{SMALL} rounds=5 topology.edges=4"
-    with flower.guarded([sys.executable, "-c", CLUSTER], home, flower.environment(home)):
+    with child_processes.guarded(
+        [sys.executable, "-c", CLUSTER], home, child_processes.environment(home)
+    ):
         file = home / "address"
         address = wait_for(
-            lambda: file.exists() and file.read_text(), explain=lambda: flower.log_tail(home)
+            lambda: file.exists() and file.read_text(),
+            explain=lambda: child_processes.log_tail(home),
         )
         arguments = sets(f"{settings} edge=witness.py:Witness")
         hedgerow(
@@ -306,8 +309,10 @@ print(len(GcsClient(address=sys.argv[1]).get_all_node_info(timeout=5)), "nodes a
 @pytest.mark.skipif(os.geteuid(), reason="only root can become another user")
 def test_another_user_is_refused_by_a_runs_ray_and_finds_no_superlink(tmp_path):
     def join(user, **settings):
-        with flower.private_home() as home:
-            env = flower.environment(home) | {"RAY_py_gcs_connect_timeout_s": "8"} | settings
+        with child_processes.private_home() as home:
+            env = (
+                child_processes.environment(home) | {"RAY_py_gcs_connect_timeout_s": "8"} | settings
+            )
             command = [sys.executable, "-c", INTRUDER, f"127.0.0.1:{port}", str(user)]
             done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
         return done.stdout + done.stderr

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from fl_app.config.checks import check
-from fl_app.config.loading import load_config, load_sweep, presets, read_document
+from fl_app.config.loading import presets, read_document
 from fl_app.config.reference import with_current_table
 from fl_app.errors import InputError
+from fl_app.experiment.configs import load_config, load_sweep, resolve
 from fl_app.runs.folder import RunFolder
 from tests.support import ROOT, configured, patients
 
@@ -131,7 +131,7 @@ def test_a_filter_that_would_see_one_combined_update_is_refused(tier, chain, mes
 def test_a_stored_run_keeps_a_chain_that_a_new_one_may_not_have():
     stored = configured("edge=median").model_dump()
     stored["edge"]["then"] = {"name": "class-audit"}
-    assert check(stored, is_stored=True).edge.label == "median then class-audit"
+    assert resolve(stored, is_stored=True).edge.label == "median then class-audit"
 
 
 @pytest.mark.parametrize("annotation", ["Ledger", "Ledger | None", "Budget", "list['Unknown']"])
@@ -157,13 +157,14 @@ def test_a_resolved_config_is_checked_without_reading_its_data(tmp_path, monkeyp
     patients(60).to_csv(file := tmp_path / "sites.csv", index=False)
     config = configured(f"data={file} data.label=outcome data.client=site", preset=None)
     monkeypatch.setattr("fl_app.experiment.sources.read_data", lambda *_: pytest.fail("it read"))
-    assert check(config.model_dump()) == config
+    assert resolve(config.model_dump()) == config
 
 
 def test_checking_a_config_imports_nothing_slow():
     script = """if True:
         import sys, fl_app.interface.cli
-        from fl_app.config.loading import load_config, presets, read_document
+        from fl_app.config.loading import presets, read_document
+        from fl_app.experiment.configs import load_config
         for name in presets():
             load_config(read_document(name), {})
         print(sorted({"torch", "pennylane", "sklearn", "pandas", "ray"} & sys.modules.keys()))

@@ -8,9 +8,9 @@ import torch
 from clients.errors import DataError
 from clients.training.devices import choose_device, reveal_gpus, visible_gpus
 from fl_app.errors import InputError, explanation
-from fl_app.launch.engine import Cluster
-from fl_app.launch.resources import Needs, actor_resources, pooled
+from fl_app.simulation.engine import Cluster
 from fl_app.simulation.preflight import preflight
+from fl_app.simulation.resources import Needs, actor_resources, pooled
 from tests.fl_app.test_fine_tuning import runtime_of
 from tests.support import SMALL, configured
 

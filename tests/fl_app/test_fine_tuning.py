@@ -15,7 +15,7 @@ from clients.training.plain import load_weights, seeded
 from edge.messages import RoundRequest
 from fl_app.errors import InputError
 from fl_app.experiment.data import federate
-from fl_app.experiment.network import Network
+from fl_app.experiment.model_parts import ModelParts
 from fl_app.experiment.runtime import tried_runtime
 from fl_app.runs.folder import read_tensors
 from fl_app.simulation.preflight import preflight
@@ -78,7 +78,7 @@ def test_only_the_head_travels_and_features_are_computed_once(simulate, hub, tmp
         first.summary()["accuracy"], abs=0.004
     )
     hub.downloads = 0
-    monkeypatch.setattr(Network, "_features", None)
+    monkeypatch.setattr(ModelParts, "_features", None)
     again = simulate(TINY, "model.train=head")
     assert (again.summary()["weights_sha256"], hub.downloads) == (
         first.summary()["weights_sha256"],
@@ -90,7 +90,7 @@ def test_training_on_features_is_training_the_whole_frozen_model(simulate, monke
     settings = (TINY, "model.train=head attack=backdoor rounds=2")
     cached = simulate(*settings)
     start = runtime_of(*settings).trainer.initial_weights
-    monkeypatch.setattr(Network, "_cut", lambda self: None)
+    monkeypatch.setattr(ModelParts, "_extractor", lambda self: None)
     monkeypatch.setattr("fl_app.tiers.global_server.first_model", lambda runtime: start)
     assert_close(weights_of(cached), weights_of(simulate(*settings)), 1e-4)
 
@@ -103,10 +103,10 @@ def test_named_parts_train_and_frozen_statistics_never_change(tmp_path):
     }
     assert names == {"model/layer4", "model/fc"}
     runtime = runtime_of(*settings)
-    before = runtime.network.frozen_arrays()
+    before = runtime.model_parts.frozen_arrays()
     request = RoundRequest(round=1, nodes=[])
     trained = runtime.context(request, None).train(runtime.trainer.initial_weights)
-    assert_close(runtime.network.frozen_arrays(), before, 0)
+    assert_close(runtime.model_parts.frozen_arrays(), before, 0)
     assert trained["layer4.0.bn1.num_batches_tracked"] > 1 and "bn1.running_mean" in before
 
 
@@ -127,7 +127,7 @@ def test_torchvisions_published_weights_get_a_new_head(monkeypatch, name):
     )
     runtime = runtime_of(f"model={name} model.pretrained=true model.train=head model.input_size=64")
     assert [len(values) for values in runtime.trainer.initial_weights.values()] == [10, 10]
-    first, values = next(iter(runtime.network.frozen_arrays().items()))
+    first, values = next(iter(runtime.model_parts.frozen_arrays().items()))
     assert np.array_equal(values, published[first])
 
 
@@ -206,7 +206,7 @@ def test_a_worker_computes_the_published_models_own_function(monkeypatch, name):
             "torchvision.models._api.load_state_dict_from_url", lambda *a, **k: published
         )
     server = runtime_of(f"model={name} model.pretrained=true model.input_size=96")
-    worker = tried_runtime(server.config, server.task, server.scoring, server.network.base)
+    worker = tried_runtime(server.config, server.task, server.scoring, server.model_parts.base)
     weights, inputs = server.trainer.initial_weights, torch.randn(2, 1, 8, 8)
     with torch.no_grad():
         expected = server.trainer.path.model.train().eval()(inputs)
@@ -250,7 +250,7 @@ def test_images_are_resized_for_a_model_as_pillow_would(sides, interpolation):
 
 
 def test_each_device_has_its_own_cached_features(monkeypatch):
-    network = runtime_of(TINY, "model.train=head").network
+    network = runtime_of(TINY, "model.train=head").model_parts
     on_cpu = network._cache("weights")
     monkeypatch.setattr("torch.cuda.get_device_name", lambda gpu: "Mock 100")
     network.device = torch.device("cuda")

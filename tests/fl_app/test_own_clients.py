@@ -144,7 +144,7 @@ def test_metrics_are_means_over_the_kept_clients_examples(simulate, tiers):
     folder = simulate("client=own.py:Tells", tiers)
     federation, record = federate(folder.config), folder.rounds()[0]
     sizes = [
-        len(s) * (n not in federation.layout.attackers) for n, s in enumerate(federation.shares)
+        len(s) * (n not in federation.hierarchy.attackers) for n, s in enumerate(federation.shares)
     ]
     assert record["who"] == pytest.approx(np.average(range(8), weights=sizes))
     assert record["client_accuracy"] == pytest.approx(-1) and record["accuracy"] > 0

@@ -11,11 +11,11 @@ from fl_app.config.names import ATTACKS
 from fl_app.errors import InputError, RunError
 from fl_app.experiment.data import federate
 from fl_app.experiment.evaluation import auc
-from fl_app.launch.resources import worker_count
 from fl_app.report.study import Run
 from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
 from fl_app.simulation.in_process import InProcessWorkers
 from fl_app.simulation.preflight import preflight
+from fl_app.simulation.resources import worker_count
 from strategies.logits import softmax
 from strategies.registry import STRATEGIES
 from tests.support import (
@@ -134,22 +134,24 @@ def test_a_round_without_replies_keeps_the_model_and_a_run_without_any_fails(sim
 
 
 def test_layouts():
-    def layout(*assignments):
-        return federate(configured(SMALL, *assignments)).layout
+    def hierarchy(*assignments):
+        return federate(configured(SMALL, *assignments)).hierarchy
 
-    edges = layout("topology.clients=7 topology.edges=3").edges
+    edges = hierarchy("topology.clients=7 topology.edges=3").edges
     assert (sorted(np.concatenate(edges)), sorted(map(len, edges))) == (list(range(7)), [2, 2, 3])
     assert (
-        layout("attack.clients=0.25").attackers < layout("attack.clients=0.5 edge=median").attackers
+        hierarchy("attack.clients=0.25").attackers
+        < hierarchy("attack.clients=0.5 edge=median").attackers
     )
-    packed = layout("attack.clients=0.5 attack.placement=concentrated")
+    packed = hierarchy("attack.clients=0.5 attack.placement=concentrated")
     assert packed.attackers == set(packed.edges[0])
     one_class = (
         "topology.clients=20 topology.edges=10 data.partition=classes data.partition.per_client=1"
     )
     federation = federate(configured(one_class, "topology.assignment=by-class"))
     assert all(
-        len({federation.shares[c].labels[0] for c in edge}) == 1 for edge in federation.layout.edges
+        len({federation.shares[c].labels[0] for c in edge}) == 1
+        for edge in federation.hierarchy.edges
     )
 
 

@@ -13,10 +13,10 @@ from fl_app.errors import InputError
 from fl_app.experiment.data import federate
 from fl_app.interface.commands import _lengthened
 from fl_app.report.page import write_report
-from fl_app.runs.clients_table import COLUMNS, fates_of
+from fl_app.runs.clients_table import COLUMNS, drop_reasons_of
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.runs.manifest import refuse_other_experiment
+from fl_app.runs.resuming import refuse_other_experiment
 from tests.support import SMALL, configured, new_run, patients, run_here, weights_of
 
 SITES = ["서울 병원", "=east", "NA", "<b>swapped"]
@@ -113,8 +113,8 @@ def test_a_client_goes_with_its_edge_and_is_kept_by_any_one_reply():
         *[(2, 0, 7, 1, ""), (2, 0, "", 0, "huge"), (3, 0, 7, 0, "no reply"), (4, 0, 7, 0, "bad")],
     ]
     keys = ("round", "edge", "client", "kept", "reason")
-    fates = fates_of([dict(zip(keys, map(str, row), strict=True)) for row in rows])
-    assert fates == {7: {1: None, 2: "its edge was dropped (huge)", 4: "bad"}}
+    drop_reasons = drop_reasons_of([dict(zip(keys, map(str, row), strict=True)) for row in rows])
+    assert drop_reasons == {7: {1: None, 2: "its edge was dropped (huge)", 4: "bad"}}
 
 
 def test_simulated_seconds_follow_the_formula(simulate):

@@ -9,9 +9,10 @@ from sklearn.metrics import confusion_matrix, f1_score
 
 import hedgerow
 from clients.tables.frames import stored_frame
-from fl_app.config.loading import load_config, read_document
+from fl_app.config.loading import read_document
 from fl_app.config.names import ATTACKS
 from fl_app.errors import InputError
+from fl_app.experiment.configs import load_config
 from fl_app.experiment.data import federate
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.folder import RunFolder

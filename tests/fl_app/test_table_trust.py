@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 import hedgerow
-from fl_app.config.loading import load_config, read_document
+from fl_app.config.loading import read_document
 from fl_app.deploy.issuing import issue
 from fl_app.errors import InputError
+from fl_app.experiment.configs import load_config
 from fl_app.experiment.data import federate
 from fl_app.experiment.overview import overview_of
 from fl_app.interface import api

@@ -13,9 +13,9 @@ from clients.data.sources import digits
 from fl_app.errors import InputError, RunError
 from fl_app.experiment import sources
 from fl_app.experiment.data import federate
+from fl_app.experiment.run_name import run_name
 from fl_app.report.study import Run
 from fl_app.runs.folder import RunFolder, lock
-from fl_app.runs.identity import run_name
 from fl_app.simulation.preflight import preflight
 from tests.support import SMALL, configured, new_run, run_here, run_until, write_pictures
 
@@ -180,7 +180,7 @@ def test_outlier_data_and_hedgerows_source_are_part_of_the_experiment(tmp_path, 
     assert write_outliers(1) == before != write_outliers(2)
     with pytest.raises(InputError, match="the data has changed"):
         run_here(RunFolder(folder.path))
-    monkeypatch.setattr("fl_app.runs.identity._own_source", lambda: "edited")
+    monkeypatch.setattr("fl_app.experiment.run_name._own_source", lambda: "edited")
     assert write_outliers(1) != before
 
 

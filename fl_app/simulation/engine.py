@@ -12,10 +12,10 @@ from typing import Any
 from flwr.serverapp import Grid, ServerApp
 
 from fl_app.errors import InputError, RunError
-from fl_app.launch.resources import Needs, actor_resources, cores
-from fl_app.simulation import client_app
+from fl_app.experiment.threads import cores
+from fl_app.simulation import client_app, flower_private
 from fl_app.simulation.dispatch import GridWorkers
-from strategies import flower_private
+from fl_app.simulation.resources import Needs, actor_resources
 
 _WARM_WORKERS = 2
 
@@ -81,7 +81,7 @@ class Engine:
         try:
             if not self.address:
                 _skip_idle_services()
-                preload = {"preload_python_modules": ["fl_app.launch.warm_up"]}
+                preload = {"preload_python_modules": ["fl_app.simulation.warm_up"]}
                 ray.init("local", num_cpus=self._own_cpus(), _system_config=preload, **quiet)
                 return None
             ray.init(self.address, **quiet)

@@ -16,8 +16,8 @@ from typing import Any
 from rich.console import Console
 
 from fl_app.errors import RunError
-from fl_app.launch import flower
-from fl_app.launch.outcome import has_ended, read_outcome
+from fl_app.interface import child_processes
+from fl_app.interface.job_outcome import has_ended, read_outcome
 
 _LOOK_SECONDS = 0.03
 
@@ -26,7 +26,7 @@ def run_job(
     command: str, arguments: dict[str, Any], ray_address: str | None, console: Console
 ) -> list[Path]:
     """Call that method of `Commands`, and return the folders of its runs."""
-    with flower.private_home() as home:
+    with child_processes.private_home() as home:
         # Large data goes where the user's TMPDIR says. The guardian removes this folder too.
         (home / "scratch").symlink_to(scratch := mkdtemp(prefix="hedgerow-"))
         screen = {"force_terminal": console.is_terminal, "width": console.width}
@@ -34,13 +34,13 @@ def run_job(
         job |= {"folder": str(Path.cwd()), "ray_address": ray_address}
         (home / "job.json").write_text(json.dumps(job))
         (output := home / "console.log").touch()
-        child = [sys.executable, "-P", "-m", "fl_app.launch.job_process", str(home)]
-        env = flower.NO_SPINNING | flower.environment(home)
+        child = [sys.executable, "-P", "-m", "fl_app.interface.job_process", str(home)]
+        env = child_processes.NO_SPINNING | child_processes.environment(home)
         env |= _ray_settings(ray_address) | {"TMPDIR": scratch}
         decode = codecs.getincrementaldecoder("utf-8")().decode
         try:
             with (
-                flower.guarded(child, home, env, removes_home=True) as process,
+                child_processes.guarded(child, home, env, removes_home=True) as process,
                 output.open("rb") as shown,
             ):
                 try:
@@ -53,7 +53,7 @@ def run_job(
                     if not has_ended(home):
                         raise RunError(
                             "the server's process ended early, as it does when memory runs out. "
-                            f"Its last words:\n{flower.log_tail(home)}"
+                            f"Its last words:\n{child_processes.log_tail(home)}"
                         )
                     return list(map(Path, read_outcome(home)))
                 finally:
@@ -69,7 +69,7 @@ def _ray_settings(address: str | None) -> dict[str, str]:
         return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     # Nodes on other machines must be able to call back.
     return {
-        flower.RAY_BEYOND_LOOPBACK: str(
+        child_processes.RAY_BEYOND_LOOPBACK: str(
             int(not address.startswith(("127.", "localhost:", "[::1]")))
         )
     }

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from pydantic import BaseModel, ValidationError
 
-from edge.messages import Fates
+from edge.messages import DropReasons
 from edge.transport.remote_nodes import Member
 from fl_app.deploy.status import MemberStatus
 
 _MOST_TOLD = 1000
 
 
-class News(BaseModel):
+class ClientPresence(BaseModel):
     """An edge's clients that are not simply connected and idle. It goes up with each heartbeat."""
 
     away: list[int] = []
@@ -20,7 +20,7 @@ class News(BaseModel):
     late: list[int] = []
 
     @classmethod
-    def of(cls, members: Mapping[int, Member]) -> "News":
+    def of(cls, members: Mapping[int, Member]) -> "ClientPresence":
         return cls(
             away=[n for n, member in members.items() if not member.node.is_connected][:_MOST_TOLD],
             awaited=[n for n, member in members.items() if member.is_awaited][:_MOST_TOLD],
@@ -28,9 +28,9 @@ class News(BaseModel):
         )
 
     @classmethod
-    def from_edge(cls, edge: Member) -> "News | None":
+    def from_edge(cls, edge: Member) -> "ClientPresence | None":
         with suppress(ValidationError):
-            return cls.model_validate_json(edge.node.news) if edge.node.is_connected else None
+            return cls.model_validate_json(edge.node.presence) if edge.node.is_connected else None
         return None
 
     def on(self, number: int) -> dict[str, bool]:
@@ -42,9 +42,9 @@ class News(BaseModel):
 
 
 def member_status(
-    name: str, role: str, fates: Fates, refusal: str, **facts: object
+    name: str, role: str, drop_reasons: DropReasons, refusal: str, **facts: object
 ) -> MemberStatus:
-    latest = fates[max(fates)] if fates else None
+    latest = drop_reasons[max(drop_reasons)] if drop_reasons else None
     told = {"dropped": latest is not None and not refusal, "reason": refusal or latest or ""}
     return MemberStatus.model_validate({"name": name, "role": role} | told | facts)
 

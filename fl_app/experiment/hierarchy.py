@@ -11,7 +11,7 @@ from clients.seeds import derive
 from fl_app.config.schema import Config
 
 
-class Layout(BaseModel, frozen=True):
+class Hierarchy(BaseModel, frozen=True):
     clients: int
     edges: list[list[int]]
     attackers: frozenset[int] = frozenset()
@@ -27,7 +27,7 @@ class Layout(BaseModel, frozen=True):
         return self.edge_names[edge or 0] if self.edge_names else f"edge {edge}"
 
 
-def lay_out(config: Config, shares: Sequence[Examples], classes: int) -> Layout:
+def build_hierarchy(config: Config, shares: Sequence[Examples], classes: int) -> Hierarchy:
     topology, attack = config.topology, config.attack
     order = derive(config.seed, "edges").permutation(topology.clients).tolist()
     if topology.assignment == "by-class":
@@ -35,14 +35,14 @@ def lay_out(config: Config, shares: Sequence[Examples], classes: int) -> Layout:
     groups = np.array_split(order, topology.edges) if topology.edges else []
     edges = [sorted(group.tolist()) for group in groups]
     if attack is None:
-        return Layout(clients=topology.clients, edges=edges)
+        return Hierarchy(clients=topology.clients, edges=edges)
     # A prefix of one order, so that a larger share only adds attackers to a smaller one's.
     if attack.placement == "random":
         order = derive(config.seed, "attackers").permutation(topology.clients).tolist()
     attackers = order[: share_of(topology.clients, attack.clients)]
     compromised = derive(config.seed, "compromised").permutation(len(edges)).tolist()
     compromised = compromised[: share_of(len(edges), attack.edges)]
-    return Layout(
+    return Hierarchy(
         clients=topology.clients,
         edges=edges,
         attackers=frozenset(attackers).union(*(edges[edge] for edge in compromised)),

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from clients.tables.mismatches import Mismatch
 from edge.round import NO_REPLY, RoundResult
 from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
+from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.link_time import simulated_seconds
-from fl_app.experiment.network import Network
-from fl_app.experiment.topology import Layout
+from fl_app.experiment.model_parts import ModelParts
 from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
+from fl_app.runs.progress import Observer
 from fl_app.runs.summary import best_of, note_progress
 from strategies.arrays import Vector, Weights
 from strategies.base import Verdict
@@ -27,40 +28,34 @@ class Decision:
     verdict: Verdict
 
 
-class Observer(Protocol):
-    def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None: ...
-
-    def show_local_tests(self) -> None: ...
-
-
-def model_notes(network: Network, number: int, bias: list[float]) -> dict[str, Any]:
+def model_notes(model_parts: ModelParts, number: int, bias: list[float]) -> dict[str, Any]:
     """What a model's file says besides its arrays."""
-    task = network.task
+    task = model_parts.task
     return {
         "round": number,
         "classes": list(task.classes),
         "shape": task.spec.shape,
         "inputs": task.spec.model_dump(),
         "bias": bias,
-        "base": network.digest,
+        "base": model_parts.digest,
     }
 
 
 def with_base(
-    network: Network, model: Weights, notes: dict[str, Any]
+    model_parts: ModelParts, model: Weights, notes: dict[str, Any]
 ) -> tuple[Weights, dict[str, Any]]:
     """The frozen arrays are written once, and only if they cannot be fetched again."""
-    if not network.digest or network.is_published:
+    if not model_parts.digest or model_parts.is_published:
         return model, notes
-    return network.frozen_arrays() | model, notes | {"base": ""}
+    return model_parts.frozen_arrays() | model, notes | {"base": ""}
 
 
 @dataclass
 class Recorder:
     folder: RunFolder
     evaluator: Evaluator
-    layout: Layout
-    network: Network
+    hierarchy: Hierarchy
+    model_parts: ModelParts
     knows_attackers: bool = True
     observer: Observer | None = None
     mismatches: Mapping[int, Sequence[Mismatch]] = field(default_factory=dict)
@@ -68,7 +63,7 @@ class Recorder:
 
     def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
-        edges = self.layout.edges
+        edges = self.hierarchy.edges
         reports = result.reports if edges else {}
         members = list(map(set, edges))
         decisions = [
@@ -111,7 +106,7 @@ class Recorder:
         """To a filter, other spellings or units look like wrong labels. Say what is known."""
         if row.verdict.kept is not False or row.verdict.score is None:
             return row
-        senders = self.layout.edges[row.edge or 0] if row.client is None else [row.client]
+        senders = self.hierarchy.edges[row.edge or 0] if row.client is None else [row.client]
         found = [each for client in senders for each in self.mismatches.get(client, ())]
         if not (causes := dict.fromkeys(str(each) for each in found if each.code != "empty")):
             return row
@@ -140,15 +135,16 @@ class Recorder:
             self._log_to_tensorboard(record)
         if self.observer:
             names = dict.fromkeys(
-                self.layout.names[row.client] + f": {NO_REPLY}" * (row.verdict.reason == NO_REPLY)
+                self.hierarchy.names[row.client]
+                + f": {NO_REPLY}" * (row.verdict.reason == NO_REPLY)
                 for row in decisions
-                if row.verdict.kept is False and row.client in self.layout.names
+                if row.verdict.kept is False and row.client in self.hierarchy.names
             )
             self.observer.show_round(self.folder, record, list(names))
 
     def _publish(self, checkpoint: Checkpoint, bias: Vector, validation: float | None) -> None:
-        model, network = checkpoint.published, self.network
-        notes = model_notes(network, checkpoint.round, bias.tolist()) | {
+        model, model_parts = checkpoint.published, self.model_parts
+        notes = model_notes(model_parts, checkpoint.round, bias.tolist()) | {
             "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
             "validation_accuracy": validation,
         }
@@ -157,20 +153,22 @@ class Recorder:
         ):
             write_tensors(self.folder.best_file, model, notes)
         if checkpoint.round == self.folder.config.rounds:
-            model, notes = with_base(network, model, notes)
+            model, notes = with_base(model_parts, model, notes)
         write_tensors(self.folder.model_file, model, notes)
 
     def row(self, number: int, row: Decision) -> list[Any]:
-        verdict, layout = row.verdict, self.layout
+        verdict, hierarchy = row.verdict, self.hierarchy
         is_edge = row.client is None
-        malicious = row.edge in layout.compromised if is_edge else row.client in layout.attackers
+        malicious = (
+            row.edge in hierarchy.compromised if is_edge else row.client in hierarchy.attackers
+        )
         return [
             *(number, row.tier, row.edge, row.client, verdict.score, verdict.threshold),
             None if verdict.kept is None else int(verdict.kept),
             verdict.weight,
             " ".join(verdict.reason.split())[:_REASON_LIMIT],
             int(malicious) if self.knows_attackers else None,
-            layout.name(row.edge, row.client),
+            hierarchy.name(row.edge, row.client),
         ]
 
     def _log_to_tensorboard(self, record: dict[str, Any]) -> None:

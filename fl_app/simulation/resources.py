@@ -3,12 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-
-import joblib
 
 from edge.round import sample_size
 from fl_app.config.schema import Config
+from fl_app.experiment.threads import cores, thread_count
 
 _MOST_WORKERS_A_CORE = 3
 _RAY_STEPS = 10_000
@@ -25,11 +23,6 @@ class Needs:
     """Those that the workers share."""
 
 
-@cache
-def cores() -> int:
-    return joblib.cpu_count()
-
-
 def stack_count(config: Config, stack_size: int) -> int:
     """The pieces of a round's training that can be worked on at once."""
     topology = config.topology
@@ -41,15 +34,6 @@ def stack_count(config: Config, stack_size: int) -> int:
 def simulation_threads(config: Config, stack_size: int) -> int:
     """Never from the worker count, since it changes the last bits of the weights."""
     return thread_count(config, stack_size, processes=stack_count(config, stack_size))
-
-
-def thread_count(config: Config, stack_size: int = 1, processes: int = 1) -> int:
-    """The threads for each of `processes` that train at the same time."""
-    if config.threads != "auto":
-        return config.threads
-    if stack_size > 1:  # so small a model's steps are too short to share among threads
-        return 1
-    return max(1, cores() // processes)
 
 
 def worker_count(edges: int, stacks: int, slots: int, affordable: int) -> int:

@@ -12,10 +12,10 @@ from clients.progress import displayed_by
 from fl_app.config.overrides import parse_assignments
 from fl_app.errors import InputError, RunError, explanation
 from fl_app.interface.commands import Commands
+from fl_app.interface.job_outcome import report_outcome
 from fl_app.interface.progress import display_on
 from fl_app.interface.terminal import terminal
-from fl_app.launch.engine import Engine
-from fl_app.launch.outcome import report_outcome
+from fl_app.simulation.engine import Engine
 
 
 def do_job(home: Path) -> list[str]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fl_app.config.loading import load_config, read_document
+from fl_app.config.loading import read_document
 from fl_app.config.overrides import parse_assignments
 from fl_app.errors import RunError
+from fl_app.experiment.configs import load_config
 from fl_app.interface.progress import Watcher
 from fl_app.interface.terminal import terminal
 from fl_app.report.page import write_report

@@ -1,1 +1,0 @@
-"""Starting Flower and Ray as child processes, sized to the machine."""

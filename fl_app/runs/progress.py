@@ -1,0 +1,32 @@
+"""How a run tells of its progress: the callbacks that it makes, and the words for a round."""
+
+from typing import Any, Protocol
+
+from clients.data.names import listed
+from fl_app.config.schema import Config
+from fl_app.runs.folder import RunFolder
+
+LOCAL_TESTS = "Each client now fine-tunes the model, trains one alone, and tests them"
+
+
+class Observer(Protocol):
+    def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None: ...
+
+    def show_local_tests(self) -> None: ...
+
+
+def round_line(record: dict[str, Any], config: Config, dropped: list[str]) -> str:
+    """`dropped` has those that have names."""
+    return (
+        f"round {record['round']}/{config.rounds}  {main_figures(record)}  "
+        f"dropped {record['dropped']} of {record['clients']} "
+        + ("replies" if config.topology.edge_rounds > 1 else "clients")
+        + f" ({listed(dropped, 3)})" * bool(dropped)
+    )
+
+
+def main_figures(figures: dict[str, Any]) -> str:
+    if figures["accuracy"] is not None:
+        return f"accuracy {figures['accuracy']:.1%}"
+    shown = [key for key in figures if key == "train_loss" or key.startswith("eval_")]
+    return "  ".join(f"{key} {figures[key]:.4g}" for key in shown[:3] if figures[key] is not None)
