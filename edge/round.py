@@ -8,6 +8,7 @@ import numpy as np
 from edge.messages import EdgeReport, Reply, RoundRequest, Send
 from strategies.arrays import Weights
 from strategies.base import Aggregator, Instruction, Verdict, dropped
+from strategies.codes import Code
 from strategies.metrics import CLIENT_COUNT, EXAMPLES, Means, merged, own_means, values_of
 from strategies.updates import (
     MAX_EXAMPLES,
@@ -17,7 +18,7 @@ from strategies.updates import (
     conformed,
 )
 
-NO_REPLY, LEFT_OUT, ABSTAINED = "no reply", "left out by the oracle", "abstained: it kept no client"
+NO_REPLY, ABSTAINED = Code.NO_REPLY.reason(), Code.ABSTAINED.reason()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class RoundOptions:
     left_out: frozenset[int] = frozenset()
     """Nodes that the simulator keeps from the oracle."""
     edge_sizes: Mapping[int, int] | None = None
-    """Given where edges count by their kept clients, which this caps."""
+    """Given where edges count by the clients that they kept. None may claim more than it has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class RoundResult:
     verdicts: dict[int, Verdict]
     reports: dict[int, EdgeReport]
     means: Means
-    """Of the metrics of the clients that were kept."""
+    """The means of the kept clients' metrics."""
     usable: int
     """Replies that passed the check."""
     kept_clients: int
@@ -62,19 +63,21 @@ def run_round(
     requests = [replace(offer, **vars(instruction)) for instruction in instructions]
     replies = send(requests) if requests else {}
 
-    updates, verdicts = [], dict.fromkeys(options.left_out & {*sampled}, dropped(LEFT_OUT))
+    updates = []
+    verdicts = {node: dropped(Code.LEFT_OUT) for node in sampled if node in options.left_out}
     for node in sorted(node for request in requests for node in request.nodes):
         try:
             updates.append(_checked(node, replies.get(node), offer.model, options.edge_sizes))
         except UnusableReplyError as error:
-            verdicts[node] = dropped(str(error))
+            verdicts[node] = dropped(error.code, **error.details)
 
+    # A strategy that asks nobody, as `validation-only` does, needs no quorum.
     works_alone = bool(asked) and not requests
     if works_alone or len(updates) >= options.quorum:
         model, judged = _aggregate(strategy, offer.model, updates)
     else:
-        reason = f"no quorum: {len(updates)} usable replies of the {options.quorum} needed"
-        model, judged = None, [dropped(reason)] * len(updates)
+        verdict = dropped(Code.NO_QUORUM, usable=len(updates), needed=options.quorum)
+        model, judged = None, [verdict] * len(updates)
     verdicts |= {update.sender: verdict for update, verdict in zip(updates, judged, strict=True)}
     kept = [update for update in updates if verdicts[update.sender].kept is not False]
     return RoundResult(
@@ -97,9 +100,8 @@ def evaluation_round(offer: RoundRequest, send: Send, options: RoundOptions) -> 
     replies = send([replace(offer, kind="evaluate", nodes=nodes)])
     answers = [replies[node] for node in sorted(replies)]
     error = next((answer.error for answer in answers if answer.error), None)
-    return Reply(
-        metrics=values_of(means := _means(answers)), error=error, report=EdgeReport(means=means)
-    )
+    means = _means(answers)
+    return Reply(metrics=values_of(means), error=error, report=EdgeReport(means=means))
 
 
 def final_round(
@@ -109,14 +111,12 @@ def final_round(
     replies = send([offer])
     if not edges:
         return {client: reply.metrics for client, reply in replies.items()}
-    reports = {edge: reply.report.figures for edge, reply in replies.items() if reply.report}
-    # An edge speaks for its own clients only.
-    return {
-        n: told[n]
-        for edge, own in enumerate(edges)
-        for n in own
-        if n in (told := reports.get(edge, {}))
-    }
+    figures: dict[int, dict[str, float]] = {}
+    for edge, clients in enumerate(edges):
+        if edge in replies and (report := replies[edge].report):
+            # An edge speaks for its own clients only.
+            figures |= {n: report.figures[n] for n in clients if n in report.figures}
+    return figures
 
 
 def edge_reply(rounds: Sequence[RoundResult]) -> Reply:
@@ -151,14 +151,16 @@ def _checked(
     node: int, reply: Reply | None, model: Weights, edge_sizes: Mapping[int, int] | None
 ) -> Update:
     if reply is None:
-        raise UnusableReplyError(NO_REPLY)
+        raise UnusableReplyError(Code.NO_REPLY)
+    if reply.model is None and reply.report:
+        raise UnusableReplyError(Code.ABSTAINED)
     if reply.model is None:
-        raise UnusableReplyError(ABSTAINED if reply.report else f"failed: {reply.error}")
+        raise UnusableReplyError(Code.FAILED, error=reply.error)
     update = checked_update(node, reply.model, reply.metrics, model)
     if edge_sizes is None:
         return replace(update, client_count=1)
     count = min(update.client_count, edge_sizes[node])
-    return replace(update, client_count=count, examples=count)
+    return replace(update, client_count=count, counts_clients=True)
 
 
 def _aggregate(
@@ -170,10 +172,7 @@ def _aggregate(
     try:
         return outcome.model and conformed(outcome.model, model), verdicts
     except UnusableReplyError as error:
-        reason = f"the aggregate was unusable: {error}"
-        return None, [
-            replace(v, kept=False, weight=0.0, reason=v.reason or reason) for v in verdicts
-        ]
+        return None, [each.overruled(Code.UNUSABLE_AGGREGATE, fault=error) for each in verdicts]
 
 
 def _means(replies: Iterable[Reply]) -> Means:

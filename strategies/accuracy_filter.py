@@ -5,6 +5,7 @@ in a Hierarchical Federated Learning Architecture"
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from pydantic import Field, PositiveInt
 
 from strategies.arrays import Weights, normalised, weighted_mean
 from strategies.base import Aggregator, Outcome, Verdict, checked
+from strategies.codes import Code
 from strategies.context import StrategyContext
 from strategies.updates import Update
 
@@ -26,15 +28,10 @@ def filter_by_accuracy(
     threshold = fmean(sorted(accuracies)[-top_n:]) * threshold_percent / 100
     kept = [i for i, accuracy in enumerate(accuracies) if accuracy >= threshold - _ROUNDING]
     weights = dict(zip(kept, normalised([fmean(histories[i]) for i in kept]).tolist(), strict=True))
+    scored = [Verdict(score=accuracy, threshold=threshold) for accuracy in accuracies]
     return [
-        Verdict(
-            kept=i in weights,
-            weight=weights.get(i, 0.0),
-            score=accuracy,
-            threshold=threshold,
-            reason="" if i in weights else "validation accuracy is below the threshold",
-        )
-        for i, accuracy in enumerate(accuracies)
+        replace(verdict, weight=weights[i]) if i in kept else verdict.overruled(Code.LOW_ACCURACY)
+        for i, verdict in enumerate(scored)
     ]
 
 

@@ -2,8 +2,9 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from logging import INFO, WARNING
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike
 from pydantic import ConfigDict, validate_call
 
 from strategies.arrays import Weights, cast_like, normalised, pack, unpack, weighted_mean
+from strategies.codes import Code
 from strategies.metrics import merged, own_means, values_of
 from strategies.updates import (
     UnusableReplyError,
@@ -31,6 +33,19 @@ checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 _FIRST_NODE_WAIT_SECONDS = 60
 
 
+class Role(Enum):
+    """What a strategy is to the others in a chain."""
+
+    FILTER = auto()
+    """Tells senders apart. It hands on the updates that it keeps, as it has bounded them."""
+    MEAN = auto()
+    """Hands on the updates too, but needs no more than one, and so may stand anywhere."""
+    COMBINER = auto()
+    """Makes one model of the updates, as a median does. No updates are left to hand on."""
+    STEP = auto()
+    """Goes on from the model that the strategies before it have combined."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     """What a strategy made of one update. None stands for unknown."""
@@ -40,10 +55,18 @@ class Verdict:
     score: float | None = None
     threshold: float | None = None
     reason: str = ""
+    """Why it was dropped, for people. Programs read `code`."""
+    code: str = ""
+
+    def overruled(self, code: Code, **details: object) -> "Verdict":
+        """This verdict as a drop, with its score. If it is one already, its reason stands."""
+        if self.reason:
+            return replace(self, kept=False, weight=0.0)
+        return replace(self, kept=False, weight=0.0, code=code.value, reason=code.reason(**details))
 
 
-def dropped(reason: str) -> Verdict:
-    return Verdict(kept=False, weight=0.0, reason=reason)
+def dropped(code: Code, **details: object) -> Verdict:
+    return Verdict().overruled(code, **details)
 
 
 @dataclass(frozen=True)
@@ -61,16 +84,17 @@ class Outcome:
 
     model: Weights | None
     verdicts: Sequence[Verdict] = ()
-    bounded: Callable[[], Sequence[Update]] | None = None
-    """Gives the kept updates as the strategy clipped or rescaled them, for the next in a chain."""
 
     def verdicts_on(self, updates: Sequence[Update], strategy: Strategy) -> Sequence[Verdict]:
         """One for each, also from a strategy that gives none."""
         name = type(strategy).__name__
         if len(self.verdicts) not in (0, len(updates)):
             raise ValueError(f"{name} gave {len(self.verdicts)} verdicts on {len(updates)} updates")
-        unspoken = Verdict(kept=None) if self.model else dropped(f"not selected by {name}")
-        return self.verdicts or [unspoken] * len(updates)
+        if self.verdicts:
+            return self.verdicts
+        if self.model:
+            return [Verdict(kept=None)] * len(updates)
+        return [dropped(Code.NOT_SELECTED, strategy=name)] * len(updates)
 
 
 class VerdictRecord(MetricRecord):
@@ -98,19 +122,11 @@ class Aggregator(Strategy):
     needs_validation: ClassVar[bool] = False
     counts_clients: bool = False
     """Whether the tier above weighs this edge by the clients that it kept."""
-
-    blends: bool = False
-    """Whether its result is all that it can hand on in a chain, as with a median."""
-    optimises: bool = False
-    """Whether it steps from one combined model, as server momentum does."""
-    needs_no_update: bool = False
-    """Whether it has something to add in a chain even when the stage before it keeps nobody."""
     _evaluates = True
 
     @property
-    def needs_each_update(self) -> bool:
-        """Whether it tells senders apart, which it cannot do after a stage that blends them."""
-        return self.needs_validation and not self.optimises
+    def chain_role(self) -> Role:
+        return Role.FILTER if self.needs_validation else Role.MEAN
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         """Whom to send what in this round, given the sampled nodes and the current model."""
@@ -135,13 +151,14 @@ class Aggregator(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        model, updates, record = self._offer.model, [], VerdictRecord()
+        model = self._offer.model
+        updates, record = [], VerdictRecord()
         for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             sender = reply.metadata.src_node_id
             try:
                 updates.append(checked_update(sender, model_in(reply), metrics_in(reply), model))
             except UnusableReplyError as error:
-                record.verdicts[sender] = dropped(str(error))
+                record.verdicts[sender] = dropped(error.code, **error.details)
         outcome = self.aggregate(model, updates) if updates or self._works_alone else Outcome(None)
         verdicts = outcome.verdicts_on(updates, self)
         record.verdicts.update(zip((update.sender for update in updates), verdicts, strict=True))

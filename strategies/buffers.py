@@ -1,12 +1,15 @@
 """Holds clients' buffers, such as BatchNorm statistics, to what the validation examples give."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
-from strategies.arrays import Vector, Weights, weighted_mean
+from strategies.arrays import Vector, Weights, cast_like, weighted_mean
+from strategies.cohort import Cohort
 from strategies.comparison import is_plainly_better
 from strategies.context import StrategyContext
+from strategies.pipeline import Bound
 from strategies.vectors import clipping_factors, norms
 
 _BATCH = 128
@@ -15,23 +18,29 @@ _REACH = 3.0
 _MOST_STEPS = 1e6
 
 
-def checked_buffers(
-    context: StrategyContext, model: Weights, sent: Sequence[Weights], shares: Vector
-) -> Weights:
-    """The mean of the bounded buffers, unless the trusted ones do plainly better.
+@dataclass(frozen=True)
+class TrustedBuffers(Bound):
+    """Clips each buffer to a ball around the validation examples' own, and takes their mean.
 
-    `model` has the round's new parameters, and the last round's buffers.
+    Where the validation examples' own buffers give a plainly better model, they are used instead.
     """
-    old = {name: values for name, values in model.items() if name not in context.parameters}
-    if all(np.array_equal(each[name], old[name]) for each in sent for name in old):
-        return {}
-    trusted = old | measured_statistics(context, model)
-    mean = weighted_mean(
-        [{name: _bounded(each[name], trusted[name]) for name in old} for each in sent], shares
-    )
-    if is_plainly_better(context, model | trusted, than=model | mean):
-        return mean | {name: values for name, values in trusted.items() if values.dtype.kind == "f"}
-    return mean
+
+    context: StrategyContext
+
+    def bound(self, cohort: Cohort) -> Cohort:
+        old = {k: values for k, values in cohort.model.items() if k not in cohort.parameters}
+        sent = [update.weights for update in compress(cohort.updates, cohort.kept)]
+        cohort, shares = replace(cohort, buffers=old), cohort.shares
+        if all(np.array_equal(each[name], old[name]) for each in sent for name in old):
+            return cohort
+
+        model = cohort.moved_by(cohort.mean_change(shares), shares)
+        trusted = old | measured_statistics(self.context, model)
+        clipped = [{name: _bounded(each[name], trusted[name]) for name in old} for each in sent]
+        mean = weighted_mean(clipped, shares[cohort.kept])
+        if is_plainly_better(self.context, model | trusted, than=model | mean):
+            mean |= {name: values for name, values in trusted.items() if values.dtype.kind == "f"}
+        return replace(cohort, buffers=cast_like(mean, old))
 
 
 def _bounded(values: Vector, trusted: Vector) -> Vector:

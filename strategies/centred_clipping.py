@@ -1,14 +1,16 @@
 """Centred clipping, after Karimireddy, He and Jaggi, "Learning from History"."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from strategies.arrays import Vector, Weights, normalised
-from strategies.base import Verdict, checked
+from strategies.arrays import Vector, normalised
+from strategies.base import Outcome, checked
+from strategies.cohort import Cohort
 from strategies.context import StrategyContext
-from strategies.vectors import VectorRule, blocks, clipping_factors, combined, norms
+from strategies.pipeline import Bound, Combiner, Pipeline, Stages
+from strategies.vectors import blocks, clipping_factors, combined, norms
 
 
 def clip_around(points: Vector, centre: Vector, tau: float) -> tuple[Vector, Vector]:
@@ -18,7 +20,7 @@ def clip_around(points: Vector, centre: Vector, tau: float) -> tuple[Vector, Vec
     return centre + combined(factors / len(points), points, centre), factors
 
 
-class CentredClipping(VectorRule):
+class CentredClipping(Pipeline, Bound, Combiner):
     """The mean of the updates, each clipped to a ball around the last round's step."""
 
     @checked
@@ -28,12 +30,18 @@ class CentredClipping(VectorRule):
         self.context, self.tau, self.iterations = context, tau, iterations
         self.centre: Vector = np.zeros(1, dtype=np.float32)
 
-    def step(self, model: Weights, changes: Vector) -> tuple[Vector, Sequence[Verdict]]:
-        for _ in range(self.iterations):
-            centre, factors = clip_around(changes, self.centre, self.tau)
-            self.centre = centre.astype(changes.dtype)
-        return self.centre, [Verdict(weight=weight) for weight in normalised(factors).tolist()]
+    def stages(self) -> Stages:
+        return Stages(screens=[self], combiner=self)
 
-    def bound(self, changes: Vector, step: Vector) -> Vector:
-        offsets = changes - step
-        return step + clipping_factors(norms(offsets), self.tau)[:, None] * offsets
+    def bound(self, cohort: Cohort) -> Cohort:
+        """Move the centre, and bring each update to within `tau` of it."""
+        for _ in range(self.iterations):
+            centre, factors = clip_around(cohort.changes, self.centre, self.tau)
+            self.centre = centre.astype(cohort.changes.dtype)
+        offsets = cohort.changes - self.centre
+        clipped = self.centre + clipping_factors(norms(offsets), self.tau)[:, None] * offsets
+        return replace(cohort.with_changes(clipped), verdicts=cohort.weighted(normalised(factors)))
+
+    def combine(self, cohort: Cohort) -> Outcome:
+        shares = np.array([verdict.weight for verdict in cohort.verdicts])
+        return Outcome(cohort.moved_by(self.centre, shares), cohort.verdicts)

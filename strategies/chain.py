@@ -1,88 +1,127 @@
-"""Two strategies in a row: what the first keeps and bounds goes on to the second."""
+"""Strategies in a row, run as one pipeline: all their screens, one combiner, all their steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import compress
 
-from strategies.arrays import Weights, cast_like
-from strategies.base import Aggregator, Instruction, Outcome, Verdict, kept_of
-from strategies.order import refuse_bad_order
+from strategies.arrays import Weights
+from strategies.base import Aggregator, Instruction, Outcome, Role, Verdict
+from strategies.cohort import Cohort
+from strategies.order import combines, refuse_bad_order
+from strategies.pipeline import Combiner, Filter, Pipeline, Stages, Step, cohort_for
 from strategies.updates import Update, mean_metrics
 
 
 class Chain(Aggregator):
-    """A rule that blends updates, such as a median, has only its result to hand on.
-
-    A server optimiser takes the first one's result too, and so keeps its weights and bounds.
-    """
+    """Each strategy hands on what it has kept and bounded, until one combines the updates."""
 
     def __init__(self, first: Aggregator, then: Aggregator, *, checks_order: bool = True) -> None:
-        if checks_order:
-            refuse_bad_order([(_name(stage), stage) for stage in _stages(first) + _stages(then)])
         self.first, self.then = first, then
-        self.blends = first.blends or then.blends
-        self.optimises = first.optimises
-        self.needs_no_update = first.needs_no_update or then.needs_no_update
-
-    @property
-    def needs_each_update(self) -> bool:
-        return self.first.needs_each_update or self.then.needs_each_update
+        if checks_order:
+            refuse_bad_order([(_name(member), member) for member in _members(self)])
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         if not (earlier := self.first.instruct(number, offer)):
-            self.then.instruct(number, offer)  # from which a Flower strategy learns the model
+            self.then.instruct(number, offer)  # a Flower strategy learns the model from this call
         return [later for each in earlier for later in self.then.instruct(number, each)]
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        first = self.first.aggregate(model, updates)
-        verdicts = first.verdicts_on(updates, self.first)
-        kept = kept_of(updates, verdicts)
-        if first.model is None or (updates and not kept):
-            if not self.then.needs_no_update:
-                return Outcome(None, verdicts)
-            return Outcome(self.then.aggregate(model, [_as_one(model, [])]).model, verdicts)
-        is_unspoken = not kept or any(verdict.kept is None for verdict in verdicts)
-        if kept and is_unspoken and not self.first.blends and self.then.needs_each_update:
+        waiting, passed = _members(self), updates
+        verdicts: dict[int, Verdict] = {}
+        steps: list[Step] = []
+        while True:
+            member = waiting.pop(0)
+            stages = _stages_of(member)
+            cohort = stages.screen(cohort_for(member, model, passed))
+            steps += stages.steps
+            if not _hands_on(member, cohort, waiting):
+                break
+            _note(verdicts, passed, cohort.verdicts)
+            passed = cohort.kept_updates()
+
+        steps += [step for later in waiting for step in _steps_of(later)]
+        outcome = replace(stages, steps=steps).finish(cohort)
+        _note(verdicts, passed, outcome.verdicts)
+        return Outcome(outcome.model, list(verdicts.values()))
+
+
+@dataclass
+class Whole(Filter, Combiner, Step):
+    """A strategy that is not made of stages, such as Flower's or a user's, in the place of one."""
+
+    strategy: Aggregator
+    model: Weights | None = None
+
+    def __str__(self) -> str:
+        return _name(self.strategy)
+
+    def judge(self, cohort: Cohort) -> Sequence[Verdict]:
+        outcome = self.strategy.aggregate(cohort.model, cohort.updates)
+        self.model = outcome.model
+        return outcome.verdicts_on(cohort.updates, self.strategy)
+
+    def combine(self, cohort: Cohort) -> Outcome:
+        return Outcome(self.model, cohort.verdicts)
+
+    def step(self, cohort: Cohort, combined: Weights | None) -> Weights | None:
+        """Show it the combined model as the round's only update."""
+        if combined is None:
+            return None
+        kept = list(compress(cohort.updates, cohort.kept))
+        only = Update(
+            sender=0,
+            weights=combined,
+            examples=max(1, sum(update.size for update in kept)),
+            client_count=max(1, sum(update.client_count for update in kept)),
+            metrics=mean_metrics(kept),
+        )
+        return self.strategy.aggregate(cohort.model, [only]).model
+
+
+def _hands_on(member: Aggregator, cohort: Cohort, waiting: Sequence[Aggregator]) -> bool:
+    """Whether the next strategy gets updates. Otherwise this one's combiner is the chain's."""
+    if not waiting or combines(member) or waiting[0].chain_role is Role.STEP:
+        return False
+    if any(verdict.kept is None for verdict in cohort.verdicts):
+        if any(later.chain_role in (Role.FILTER, Role.COMBINER) for later in waiting):
             raise ValueError(
-                f"{_name(self.first)} does not say which updates it keeps, so the filter after it "
+                f"{_name(member)} does not say which updates it keeps, so the filter after it "
                 "would see only one combined update. Return verdicts, or put the filter first"
             )
-        hands_on_result = self.first.blends or self.then.optimises or is_unspoken
-        if hands_on_result:
-            passed = [_as_one(cast_like(first.model, model), kept)]
+        return False
+    return bool(cohort.kept.any())
+
+
+def _stages_of(strategy: Aggregator) -> Stages:
+    # A subclass that overrides `aggregate` expects it to be called.
+    if isinstance(strategy, Pipeline) and type(strategy).aggregate is Pipeline.aggregate:
+        return strategy.stages()
+    whole = Whole(strategy)
+    return Stages(screens=[whole], combiner=whole)
+
+
+def _steps_of(strategy: Aggregator) -> Sequence[Step]:
+    """What it does once the updates have been combined."""
+    stages = _stages_of(strategy)
+    return stages.steps if stages.steps and not stages.screens else [Whole(strategy)]
+
+
+def _note(so_far: dict[int, Verdict], updates: Sequence[Update], latest: Sequence[Verdict]) -> None:
+    """The last strategy sets the weight. The score is that of the one that drops, or the first."""
+    for update, verdict in zip(updates, latest, strict=True):
+        earlier = so_far.get(update.sender)
+        if earlier is None or verdict.kept is False:
+            so_far[update.sender] = verdict
         else:
-            passed = list(first.bounded()) if first.bounded else kept
-        second = self.then.aggregate(model, passed)
-        judged = second.verdicts_on(passed, self.then)
-        if not hands_on_result:
-            later = dict(zip((update.sender for update in passed), judged, strict=True))
-        else:  # whose verdict matters only if it turns that result away
-            later = {update.sender: judged[0] for update in kept if judged[0].kept is False}
-        both = [_joined(v, later.get(u.sender)) for u, v in zip(updates, verdicts, strict=True)]
-        return Outcome(second.model, both)
+            scored = verdict if earlier.score is None else earlier
+            so_far[update.sender] = replace(scored, kept=True, weight=verdict.weight)
 
 
-def _stages(strategy: Aggregator) -> list[Aggregator]:
+def _members(strategy: Aggregator) -> list[Aggregator]:
     if isinstance(strategy, Chain):
-        return _stages(strategy.first) + _stages(strategy.then)
+        return _members(strategy.first) + _members(strategy.then)
     return [strategy]
 
 
 def _name(strategy: Aggregator) -> str:
     return type(getattr(strategy, "__wrapped__", strategy)).__name__
-
-
-def _as_one(result: Weights, kept: Sequence[Update]) -> Update:
-    return Update(
-        sender=0,
-        weights=result,
-        examples=max(1, sum(update.examples for update in kept)),
-        client_count=max(1, sum(update.client_count for update in kept)),
-        metrics=mean_metrics(kept),
-    )
-
-
-def _joined(first: Verdict, then: Verdict | None) -> Verdict:
-    """The last strategy sets the weight. A score stays that of whoever decided."""
-    if then is None or then.kept is False:
-        return then or first
-    return replace(first if first.score is not None else then, kept=True, weight=then.weight)

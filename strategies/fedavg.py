@@ -18,7 +18,7 @@ class WeightedFedAvg(Aggregator):
     """The mean of the models, weighted by the example counts that their senders report."""
 
     def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        return average(updates, [update.examples for update in updates])
+        return average(updates, [update.size for update in updates])
 
 
 class Oracle(FedAvg):

@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 
 from strategies.arrays import Vector, Weights, weighted_mean
 from strategies.base import Aggregator, Outcome, Verdict, checked
+from strategies.codes import Code
 from strategies.context import StrategyContext
 from strategies.logits import cross_entropy
 from strategies.updates import Update
@@ -35,11 +36,10 @@ class FedGreed(Aggregator):
                 break
             chosen.append(candidate)
             mean, mean_loss = trial, trial_loss
-        reason = "ranked after the mean's validation loss began to rise"
         verdicts = [
             Verdict(weight=1 / len(chosen), score=loss)
             if i in chosen
-            else Verdict(kept=False, weight=0.0, score=loss, reason=reason)
+            else Verdict(score=loss).overruled(Code.RANKED_OUT)
             for i, loss in enumerate(losses.tolist())
         ]
         return Outcome(mean, verdicts)

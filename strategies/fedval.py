@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from strategies.arrays import Vector, Weights, normalised, weighted_mean
 from strategies.base import Aggregator, Outcome, Verdict, checked
+from strategies.codes import Code
 from strategies.context import StrategyContext
 from strategies.logits import cross_entropy
 from strategies.updates import Update
@@ -44,9 +45,11 @@ class FedVal(Aggregator):
         shares = [normalised(np.maximum(0, each)) for each in scores]
         means = [weighted_mean(models, each) for each in shares]
         best = int(self._class_losses(means).mean(axis=1).argmin())
-        self.power, reason = powers[best], "its validation losses lie far above the others'"
+        self.power = powers[best]
         verdicts = [
-            Verdict(kept=share > 0, weight=share, score=score, reason="" if share else reason)
+            Verdict(weight=share, score=score)
+            if share
+            else Verdict(score=score).overruled(Code.HIGH_LOSS)
             for share, score in zip(shares[best].tolist(), scores[best].tolist(), strict=True)
         ]
         return Outcome(means[best], verdicts)

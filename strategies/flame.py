@@ -6,37 +6,35 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import NonNegativeFloat
 
-from strategies.arrays import Vector, Weights, flatten, normalised
-from strategies.base import Verdict, checked, dropped
+from strategies.arrays import Vector, normalised
+from strategies.base import Outcome, Role, Verdict, checked
+from strategies.codes import Code
+from strategies.cohort import Cohort
 from strategies.context import StrategyContext
-from strategies.vectors import (
-    VectorRule,
-    clipping_factors,
-    combined,
-    cosines_from,
-    inner_products,
-    norms,
-)
+from strategies.pipeline import Combiner, Filter, Pipeline, Stages
+from strategies.vectors import clipping_factors, cosines_from, inner_products
 
 
-class Flame(VectorRule):
+class Flame(Pipeline, Filter, Combiner):
     """Keeps the majority's cluster of models, clips it to the median length, and adds noise."""
 
-    blends = True  # the noise is only in its result
-    needs_each_update = True
+    chain_role = Role.COMBINER  # the noise is only in its result
 
     @checked
     def __init__(self, context: StrategyContext, *, noise: NonNegativeFloat = 0.001) -> None:
         self.context, self.noise = context, noise
 
-    def step(self, model: Weights, changes: Vector) -> tuple[Vector, Sequence[Verdict]]:
-        shares = normalised(_majority(changes, flatten(model, self.context.parameters)))
-        lengths = norms(changes)
-        radius = float(np.median(lengths))
-        step = combined(shares * clipping_factors(lengths, radius), changes)
+    def stages(self) -> Stages:
+        return Stages(screens=[self], combiner=self)
+
+    def judge(self, cohort: Cohort) -> Sequence[Verdict]:
+        return cohort.dropping(~_majority(cohort.changes, cohort.start), Code.OUTSIDE_CLUSTER)
+
+    def combine(self, cohort: Cohort) -> Outcome:
+        shares, radius = normalised(cohort.kept), float(np.median(cohort.lengths))
+        step = cohort.mean_change(shares * clipping_factors(cohort.lengths, radius))
         step += self.noise * radius * self.context.rng.standard_normal(len(step), np.float32)
-        outside = dropped("outside the majority's cluster")
-        return step, [Verdict(weight=share) if share else outside for share in shares.tolist()]
+        return Outcome(cohort.moved_by(step, shares), cohort.weighted(shares))
 
 
 def _majority(changes: Vector, start: Vector) -> NDArray[np.bool_]:

@@ -16,11 +16,13 @@ from strategies.base import (
     Aggregator,
     Instruction,
     Outcome,
+    Role,
     Verdict,
     VerdictRecord,
     dropped,
     kept_of,
 )
+from strategies.codes import Code
 from strategies.flower_private import FedOpt, Run, allow_messages, with_id
 from strategies.metrics import CLIENT_COUNT, EXAMPLES
 from strategies.state import parts_of
@@ -34,8 +36,7 @@ _PRIVATE = (
     flower.DifferentialPrivacyClientSideFixedClipping,
     flower.DifferentialPrivacyClientSideAdaptiveClipping,
 )
-_BLENDING = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg)
-_ROBUST = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.MultiKrum)
+_COMBINERS = (flower.FedMedian, flower.FedTrimmedAvg, flower.Bulyan, flower.QFedAvg)
 numpy_generator_lock = threading.RLock()
 
 
@@ -46,7 +47,7 @@ class Setting:
     parameters: Sequence[str]
     rng: np.random.Generator
     options: Collection[str] = ()
-    """Those that its config sets."""
+    """The names of the options that its config sets."""
     attackers: frozenset[int] | None = None
     """Given under `true_attacker_count`. The strategy only ever learns how many replied."""
 
@@ -55,8 +56,6 @@ class FlowerAdapter(Aggregator):
     def __init__(self, strategy: flower.Strategy, setting: Setting) -> None:
         self.__wrapped__, self.setting = strategy, setting
         self.counts_clients = getattr(strategy, "counts_clients", False)
-        self.optimises = isinstance(strategy, FedOpt | flower.FedAvgM)
-        self.blends = self.optimises or isinstance(strategy, _BLENDING)
         # A subclass may hide these from its constructor, and so may a strategy around another.
         self._plain = [each for each in _with_inner(strategy) if isinstance(each, flower.FedAvg)]
         for each in self._plain:
@@ -64,9 +63,17 @@ class FlowerAdapter(Aggregator):
         self._round = 0
 
     @property
-    def needs_each_update(self) -> bool:
-        scores_updates = getattr(self.__wrapped__, "needs_validation", False) and not self.optimises
-        return scores_updates or isinstance(self.__wrapped__, _ROBUST)
+    def chain_role(self) -> Role:
+        strategy = self.__wrapped__
+        if isinstance(strategy, Aggregator):
+            return strategy.chain_role
+        if isinstance(strategy, FedOpt | flower.FedAvgM):
+            return Role.STEP
+        if isinstance(strategy, _COMBINERS):
+            return Role.COMBINER
+        if isinstance(strategy, flower.MultiKrum) or getattr(strategy, "needs_validation", False):
+            return Role.FILTER
+        return Role.MEAN
 
     def instruct(self, number: int, offer: Instruction) -> list[Instruction]:
         allow_messages()
@@ -82,26 +89,27 @@ class FlowerAdapter(Aggregator):
             used.update(map(id, contents))
             return MetricRecord()
 
-        for each in self._plain:  # which reveals here whom Krum selected
+        # Flower's strategies pass this function the replies that they used, such as Krum's choice.
+        for each in self._plain:
             each.train_metrics_aggr_fn = note_used
         vars(strategy).update(self._counts(updates))
         usual = mean_metrics(updates)  # Flower's strategies need the same keys from everyone
-        is_q = isinstance(strategy, flower.QFedAvg)  # which scales BatchNorm's counters in place
-        replies = [_as_reply(_in_floats(u) if is_q else u, usual) for u in updates]
+        sent = updates
+        if isinstance(strategy, flower.QFedAvg):  # it scales arrays in place, which integers refuse
+            sent = [_in_floats(update) for update in updates]
+        replies = [_as_reply(update, usual) for update in sent]
         with self._seeded():
             arrays, metrics = strategy.aggregate_train(self._round, list(replies))
 
         own = metrics.verdicts if isinstance(metrics, VerdictRecord) else {}
-        unselected = dropped(f"not selected by {type(strategy).__name__}")
-        verdicts = [
-            own.get(update.sender)
-            or (
-                unselected
-                if arrays is None or (used and id(reply.content) not in used)
-                else Verdict(kept=True if used else None)
-            )
-            for update, reply in zip(updates, replies, strict=True)
-        ]
+        verdicts = []
+        for update, reply in zip(updates, replies, strict=True):
+            if update.sender in own:
+                verdicts.append(own[update.sender])
+            elif arrays is None or (used and id(reply.content) not in used):
+                verdicts.append(dropped(Code.NOT_SELECTED, strategy=type(strategy).__name__))
+            else:
+                verdicts.append(Verdict(kept=True if used else None))
         if arrays is None:
             return Outcome(None, verdicts)
         if (aggregate := unpack(arrays)).keys() != model.keys():
@@ -137,8 +145,8 @@ class FlowerAdapter(Aggregator):
         """Undo a server optimiser's step on buffers, which can drive a variance below zero."""
         names = [name for name in aggregate if name not in self.setting.parameters]
         sent = [{name: update.weights[name] for name in names} for update in kept]
-        if kept and self.optimises:
-            return weighted_mean(sent, [update.examples for update in kept])
+        if kept and self.chain_role is Role.STEP:
+            return weighted_mean(sent, [update.size for update in kept])
         ranges = {name: np.stack([weights[name] for weights in sent]) for name in names if kept}
         return {k: np.clip(aggregate[k], v.min(axis=0), v.max(axis=0)) for k, v in ranges.items()}
 
@@ -175,7 +183,7 @@ def instructions_in(messages: Iterable[Message]) -> list[Instruction]:
 
 
 def _with_inner(strategy: flower.Strategy) -> Iterator[flower.Strategy]:
-    """Flower's own that it holds too. One of ours has adapters of its own."""
+    """The strategy, and each Flower strategy inside it. Ours are left to their own adapters."""
     yield strategy
     for part in (part for value in vars(strategy).values() for part in parts_of(value)):
         if isinstance(part, flower.Strategy) and not isinstance(part, Aggregator):
@@ -189,7 +197,7 @@ def _in_floats(update: Update) -> Update:
 
 def _as_reply(update: Update, usual: Mapping[str, float]) -> Message:
     """In the one layout that all of Flower's strategies accept."""
-    counts = {EXAMPLES: update.examples, CLIENT_COUNT: update.client_count}
+    counts = {EXAMPLES: update.size, CLIENT_COUNT: update.client_count}
     metrics = MetricRecord({**usual, **update.metrics, **counts})
     instruction = with_id(Message(RecordDict(), update.sender, MessageType.TRAIN))
     content = RecordDict({"arrays": pack(update.weights), "metrics": metrics})

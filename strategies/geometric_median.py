@@ -1,15 +1,16 @@
 """The geometric median by smoothed Weiszfeld iterations, after Pillutla, Kakade and Harchaoui."""
 
-from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from strategies.arrays import Vector, Weights, normalised
-from strategies.base import Verdict, checked
+from strategies.arrays import Vector, normalised
+from strategies.base import Role, checked
+from strategies.cohort import Cohort
 from strategies.context import StrategyContext
-from strategies.vectors import VectorRule, blocks, combined
+from strategies.pipeline import MeanOfChanges, Pipeline, Stages
+from strategies.vectors import blocks
 
 
 def median_weights(points: Vector, iterations: int, smoothing: float) -> Vector:
@@ -26,11 +27,10 @@ def median_weights(points: Vector, iterations: int, smoothing: float) -> Vector:
     return weights
 
 
-class GeometricMedian(VectorRule):
+class GeometricMedian(Pipeline, MeanOfChanges):
     """The point with the least total distance to the updates."""
 
-    blends = True
-    needs_each_update = True
+    chain_role = Role.COMBINER
 
     @checked
     def __init__(
@@ -42,6 +42,8 @@ class GeometricMedian(VectorRule):
     ) -> None:
         self.context, self.iterations, self.smoothing = context, iterations, smoothing
 
-    def step(self, model: Weights, changes: Vector) -> tuple[Vector, Sequence[Verdict]]:
-        weights = median_weights(changes, self.iterations, self.smoothing)
-        return combined(weights, changes), [Verdict(weight=weight) for weight in weights.tolist()]
+    def stages(self) -> Stages:
+        return Stages(combiner=self)
+
+    def shares(self, cohort: Cohort) -> Vector:
+        return median_weights(cohort.changes, self.iterations, self.smoothing)

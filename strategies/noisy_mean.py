@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from strategies.arrays import Vector, Weights, cast_like, flatten, unflatten
-from strategies.base import Aggregator, Instruction, Outcome, Verdict, checked
+from strategies.base import Aggregator, Instruction, Outcome, Role, Verdict, checked
 from strategies.buffers import measured_statistics, running_statistics
 from strategies.context import StrategyContext
 from strategies.updates import Update
@@ -25,7 +25,7 @@ class NoisyMean(Aggregator):
     equally. `strategy` is therefore shown nothing but the noisy mean, from which it may step.
     """
 
-    blends = True
+    chain_role = Role.COMBINER
     counts_clients = True  # so that the tier above weighs no edge by its clients' example counts
 
     @checked

@@ -1,23 +1,23 @@
 """Server momentum, after Son and Kim, "Analyzing quantum federated learning algorithms"."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
 
 from strategies.arrays import Weights, likely_parameters
-from strategies.base import Aggregator, Outcome, average, checked
+from strategies.base import Role, checked
+from strategies.cohort import Cohort
 from strategies.context import StrategyContext
-from strategies.updates import Update
+from strategies.pipeline import Pipeline, Stages, Step
 
 
-class ServerMomentum(Aggregator):
-    """With delta = w - mean(models): m = mu*m + (1-mu)*delta, then w = w - eta*m.
+class ServerMomentum(Pipeline, Step):
+    """With delta = w - combined: m = mu*m + (1-mu)*delta, then w = w - eta*m.
 
-    Buffers take the mean. With mu=0 and eta=1 this is `fedavg`.
+    Buffers stay as they were combined. With mu=0 and eta=1 this is `fedavg`.
     """
 
-    blends = optimises = True
+    chain_role = Role.STEP
 
     @checked
     def __init__(
@@ -30,12 +30,15 @@ class ServerMomentum(Aggregator):
         self.context, self.mu, self.eta = context, mu, eta
         self.momentum: Weights = {}
 
-    def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        mean = average(updates, [update.client_count for update in updates])
-        assert mean.model is not None
-        stepped = dict(mean.model)
+    def stages(self) -> Stages:
+        return Stages(steps=[self])
+
+    def step(self, cohort: Cohort, combined: Weights | None) -> Weights | None:
+        if combined is None:
+            return None
+        model, stepped = cohort.model, dict(combined)
         for name in self.context.parameters if self.context else likely_parameters(model):
-            delta = model[name] - mean.model[name]
+            delta = model[name] - combined[name]
             self.momentum[name] = self.mu * self.momentum.get(name, 0.0) + (1 - self.mu) * delta
             stepped[name] = model[name] - self.eta * self.momentum[name]
-        return Outcome(stepped, mean.verdicts)
+        return stepped

@@ -1,20 +1,19 @@
 """Lets the trusted examples teach, and not only judge."""
 
-from collections.abc import Sequence
-
 from pydantic import PositiveFloat, PositiveInt
 
-from strategies.arrays import Weights, cast_like
-from strategies.base import Aggregator, Outcome, average, checked
+from strategies.arrays import Weights
+from strategies.base import Role, checked
+from strategies.cohort import Cohort
 from strategies.context import StrategyContext
-from strategies.updates import Update
+from strategies.pipeline import Pipeline, Stages, Step
 
 
-class ServerTraining(Aggregator):
-    """Takes the mean of the models, and trains it on the validation examples."""
+class ServerTraining(Pipeline, Step):
+    """Trains the combined model on the validation examples, or the old one if there is none."""
 
     needs_validation = True
-    blends = optimises = needs_no_update = True
+    chain_role = Role.STEP
 
     @checked
     def __init__(
@@ -28,13 +27,13 @@ class ServerTraining(Aggregator):
         self.context, self.epochs = context, epochs
         self.lr_factor, self.augment = lr_factor, augment
 
-    def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        mean = average(updates, [update.client_count for update in updates])
-        assert mean.model is not None
-        trained = self.context.train(
-            cast_like(mean.model, model),
+    def stages(self) -> Stages:
+        return Stages(steps=[self])
+
+    def step(self, cohort: Cohort, combined: Weights | None) -> Weights:
+        return self.context.train(
+            combined or cohort.model,
             lr_factor=self.lr_factor,
             epochs=self.epochs,
             augment=self.augment,
         )
-        return Outcome(trained, mean.verdicts)

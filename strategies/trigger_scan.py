@@ -1,19 +1,24 @@
 """Bans clients that teach a backdoor, and trains what they planted out of the model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import PositiveFloat
 
-from strategies.arrays import Vector, Weights, cast_like, normalised, weighted_mean
-from strategies.base import Aggregator, Outcome, Verdict, checked
+from strategies.arrays import Vector, Weights, cast_like, weighted_mean
+from strategies.base import Verdict, checked
+from strategies.codes import Code
+from strategies.cohort import Cohort
 from strategies.context import StrategyContext
+from strategies.pipeline import Filter, Pipeline, Stages, Step
 from strategies.updates import Update
 from strategies.vectors import changes, norms
 
 if TYPE_CHECKING:
-    from strategies.triggers import Triggers, Workbench
+    from strategies.triggers import Triggers, TriggerSearch
 
 _SMALL, _LARGE = 0.2, 0.4
 """The sides of the patches that are searched for, as shares of the image's."""
@@ -29,70 +34,83 @@ _PROBATION = 5
 """A ban ends after this many rounds in a row at under half the threshold."""
 
 
-class TriggerScan(Aggregator):
+Bans = dict[int, tuple[int, int]]
+"""For each banned sender: the class that it aimed at, and its clean rounds since."""
+
+
+class TriggerScan(Pipeline):
     """A backdoor is a small patch that moves a logit further than whole inputs differ."""
 
     needs_validation = True
-    blends = True
 
     @checked
     def __init__(self, context: StrategyContext, *, threshold: PositiveFloat = 2.0) -> None:
         self.context, self.threshold = context, threshold
-        self.bans: dict[int, tuple[int, int]] = {}
-        """For each sender: the class that it aimed at, and its clean rounds since."""
+        self.bans: Bans = {}
         self.targets: set[int] = set()
+        """The classes that a backdoor has been seen to aim at."""
 
-    def aggregate(self, model: Weights, updates: Sequence[Update]) -> Outcome:
-        from strategies.triggers import Workbench
+    def stages(self) -> Stages:
+        detector = TriggerDetector(self.context, self.threshold, self.bans, self.targets)
+        return Stages(screens=[detector], steps=[TriggerRepair(detector)])
 
-        bench = Workbench(self.context)
-        planted = self._planted(bench, model, updates)
-        scores, limits, targets = self._scores(bench, model, updates, planted)
-        worst = (scores / limits).argmax(axis=1).tolist()
-        for update, row, n in zip(updates, scores, worst, strict=True):
-            self._note(update.sender, targets[n], row[n] / limits[n])
-        shares = normalised([u.client_count * (u.sender not in self.bans) for u in updates])
-        verdicts = [
-            self._verdict(update.sender, share, float(row[n]), float(limits[n]))
-            for update, share, row, n in zip(updates, shares.tolist(), scores, worst, strict=True)
-        ]
-        if not (kept := [update for update in updates if update.sender not in self.bans]):
-            return Outcome(None, verdicts)
-        mean = _mean(kept, model)
-        if self.targets:
-            found = [bench.invert(mean, sorted(self.targets), side) for side in (_SMALL, _LARGE)]
-            reach = float(np.median(norms(changes(model, kept, self.context.parameters))))
-            mean = bench.unlearn(mean, [*found, *planted], reach)
-        return Outcome(mean, verdicts)
 
-    def _planted(
-        self, bench: "Workbench", model: Weights, updates: Sequence[Update]
-    ) -> list["Triggers"]:
-        """What the banned clients are teaching now, which shows best against the global model."""
+@dataclass
+class TriggerDetector(Filter):
+    """Bans a sender whose update strengthens a patch by more than a limit.
+
+    score = (rise of the patch's class under the update - its rise under the model) / usual change
+    """
+
+    context: StrategyContext
+    threshold: float
+    bans: Bans
+    targets: set[int]
+    planted: list["Triggers"] = field(default_factory=list)
+    """What the banned senders are teaching in this round."""
+
+    @cached_property
+    def search(self) -> "TriggerSearch":
+        from strategies.triggers import TriggerSearch  # late, since it imports PyTorch
+
+        return TriggerSearch(self.context)
+
+    def judge(self, cohort: Cohort) -> Sequence[Verdict]:
+        self.planted = self._planted(cohort.model, cohort.updates)
+        scores, limits, targets = self._scores(cohort.model, cohort.updates)
+        verdicts = []
+        for update, row in zip(cohort.updates, scores, strict=True):
+            worst = int((row / limits).argmax())
+            self._note(update.sender, targets[worst], row[worst] / limits[worst])
+            verdict = Verdict(score=float(row[worst]), threshold=float(limits[worst]))
+            if update.sender in self.bans:
+                target = self.context.class_name(self.bans[update.sender][0])
+                verdict = verdict.overruled(Code.BACKDOOR, target=target)
+            verdicts.append(verdict)
+        return verdicts
+
+    def _planted(self, model: Weights, updates: Sequence[Update]) -> list["Triggers"]:
+        """The patches on which the banned senders' mean differs most from the global model."""
         if not (banned := [update for update in updates if update.sender in self.bans]):
             return []
         targets = sorted({self.bans[update.sender][0] for update in banned})
         taught = _mean(banned, model)
-        return [bench.invert(taught, targets, side, against=model) for side in (_SMALL, _LARGE)]
+        return [self.search.invert(taught, targets, side, model) for side in (_SMALL, _LARGE)]
 
     def _scores(
-        self,
-        bench: "Workbench",
-        model: Weights,
-        updates: Sequence[Update],
-        planted: list["Triggers"],
+        self, model: Weights, updates: Sequence[Update]
     ) -> tuple[Vector, Vector, list[int]]:
         """[update, trigger], and each trigger's limit and class."""
         admitted = [update for update in updates if update.sender not in self.bans]
-        found = bench.invert(_mean(admitted or updates, model), None, _SMALL)
-        triggers, count = [found, *planted], len(found)
+        found = self.search.invert(_mean(admitted or updates, model), None, _SMALL)
+        triggers, count = [found, *self.planted], len(found)
         targets = [target for each in triggers for target in each.targets.tolist()]
-        clean, rise = bench.responses(model, triggers)
+        clean, rise = self.search.responses(model, triggers)
         stands_out = rise[:count] > _limits(rise[:count], 3 * clean.std())
         self.targets.update(np.flatnonzero(stands_out).tolist())
         rows = []
         for update in updates:
-            its_clean, its_rise = bench.responses(update.weights, triggers)
+            its_clean, its_rise = self.search.responses(update.weights, triggers)
             spread = (its_clean - clean).std(axis=0)
             usual = np.maximum(spread, np.sqrt(np.mean(spread**2)))[targets]
             rows.append((its_rise - rise) / (usual + _SENSITIVITY * np.abs(rise) + 1e-12))
@@ -113,12 +131,24 @@ class TriggerScan(Aggregator):
             if rounds < _PROBATION:
                 self.bans[sender] = target, rounds
 
-    def _verdict(self, sender: int, share: float, score: float, limit: float) -> Verdict:
-        if sender not in self.bans:
-            return Verdict(weight=share, score=score, threshold=limit)
-        name = self.context.class_name(self.bans[sender][0])
-        reason = f"backdoor: it taught a small patch that turns anything into {name}"
-        return Verdict(kept=False, weight=0.0, score=score, threshold=limit, reason=reason)
+
+@dataclass(frozen=True)
+class TriggerRepair(Step):
+    """Trains the model to ignore the strongest patches for each class that has been aimed at.
+
+    It moves no further than the median kept update.
+    """
+
+    detector: TriggerDetector
+
+    def step(self, cohort: Cohort, combined: Weights | None) -> Weights | None:
+        if combined is None or not self.detector.targets:
+            return combined
+        search, targets = self.detector.search, sorted(self.detector.targets)
+        found = [search.invert(combined, targets, side) for side in (_SMALL, _LARGE)]
+        kept = changes(cohort.model, cohort.kept_updates(), self.detector.context.parameters)
+        reach = float(np.median(norms(kept)))
+        return search.unlearn(combined, [*found, *self.detector.planted], reach)
 
 
 def _mean(updates: Sequence[Update], like: Weights) -> Weights:

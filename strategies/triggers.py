@@ -45,8 +45,8 @@ class Triggers:
         return logits.gather(1, self.targets[:, None])[:, 0]
 
 
-class Workbench:
-    """The model and the validation inputs, for one round."""
+class TriggerSearch:
+    """Finds, measures and unlearns patches, on one round's sample of the validation inputs."""
 
     def __init__(self, context: StrategyContext) -> None:
         if not (context.module and context.inputs):

@@ -9,24 +9,40 @@ from flwr.app import Message
 from numpy.typing import NDArray
 
 from strategies.arrays import Weights, cast_like, unpack
+from strategies.codes import Code
 from strategies.metrics import CLIENT_COUNT, EXAMPLES, merged, own_means, values_of
 
 MAX_EXAMPLES = 10**9
 
 
 class UnusableReplyError(ValueError):
-    """The message says why, in words fit for the run's record."""
+    def __init__(self, code: Code, **details: object) -> None:
+        super().__init__(code.reason(**details))
+        self.code, self.details = code, details
+
+
+def _malformed(fault: str) -> UnusableReplyError:
+    return UnusableReplyError(Code.MALFORMED, fault=fault)
 
 
 @dataclass(frozen=True)
 class Update:
-    """One sender's checked model. An edge's `client_count` is the clients that it speaks for."""
+    """One sender's checked model."""
 
     sender: int
     weights: Weights
     examples: int
+    """As the sender reports them."""
     client_count: int = 1
+    """The clients that an edge speaks for."""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    counts_clients: bool = False
+    """Whether it comes from an edge that counts its clients equally, whatever they report."""
+
+    @property
+    def size(self) -> int:
+        """What it counts for in a weighted mean."""
+        return self.client_count if self.counts_clients else self.examples
 
 
 def checked_update(
@@ -43,18 +59,18 @@ def checked_update(
 
 
 def mean_metrics(updates: Iterable[Update]) -> dict[str, float]:
-    return values_of(merged(own_means({**u.metrics, EXAMPLES: u.examples}) for u in updates))
+    return values_of(merged(own_means({**u.metrics, EXAMPLES: u.size}) for u in updates))
 
 
 def model_in(reply: Message) -> Weights:
     if reply.has_error():
-        raise UnusableReplyError(f"failed: {reply.error.reason}")
+        raise UnusableReplyError(Code.FAILED, error=reply.error.reason)
     if len(records := list(reply.content.array_records.values())) != 1:
-        raise UnusableReplyError(f"sent {len(records)} models instead of one")
+        raise _malformed(f"sent {len(records)} models instead of one")
     try:
         return unpack(records[0])
     except Exception as error:  # a sender's bytes can trip NumPy in any way
-        raise UnusableReplyError("sent unreadable arrays") from error
+        raise _malformed("sent unreadable arrays") from error
 
 
 def metrics_in(reply: Message) -> dict[str, float]:
@@ -65,18 +81,18 @@ def metrics_in(reply: Message) -> dict[str, float]:
 def conformed(weights: Weights, model: Weights) -> Weights:
     """`weights` with the order and dtypes of `model`, or an `UnusableReplyError`."""
     if odd := sorted(weights.keys() ^ model.keys()):
-        raise UnusableReplyError(f"wrong keys: {odd[0]!r:.80} is missing or unknown")
+        raise _malformed(f"wrong keys: {odd[0]!r:.80} is missing or unknown")
     sound = {}
     for name, expected in model.items():
         values = np.asarray(weights[name])
         if values.shape != expected.shape:
-            raise UnusableReplyError(f"wrong shape: {name} is {values.shape}, not {expected.shape}")
+            raise _malformed(f"wrong shape: {name} is {values.shape}, not {expected.shape}")
         if values.dtype != expected.dtype:
             values = _converted(name, values, expected.dtype)
         if not np.isfinite(values).all():
-            raise UnusableReplyError(f"non-finite values in {name}")
+            raise UnusableReplyError(Code.NON_FINITE, array=name)
         if name.endswith("running_var") and (values < 0).any():
-            raise UnusableReplyError(f"negative variance in {name}")
+            raise _malformed(f"negative variance in {name}")
         sound[name] = values
     return sound
 
@@ -84,9 +100,9 @@ def conformed(weights: Weights, model: Weights) -> Weights:
 def _converted(name: str, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Flower's own strategies return float32 as float64, and a counter of 7 as 6.999."""
     if values.dtype not in (np.float32, np.float64):
-        raise UnusableReplyError(f"wrong type: {name} is {values.dtype}, not {dtype}")
+        raise _malformed(f"wrong type: {name} is {values.dtype}, not {dtype}")
     if not np.isfinite(values).all():
-        raise UnusableReplyError(f"non-finite values in {name}")
+        raise UnusableReplyError(Code.NON_FINITE, array=name)
     with np.errstate(all="ignore"):
         return cast_like({name: values}, {name: np.empty(0, dtype)})[name]
 
@@ -94,4 +110,4 @@ def _converted(name: str, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray
 def _count(value: object, what: str) -> int:
     if isinstance(value, int | float) and 1 <= value <= MAX_EXAMPLES and value == int(value):
         return int(value)
-    raise UnusableReplyError(f"impossible {what} count: {value!r:.40}")
+    raise _malformed(f"impossible {what} count: {value!r:.40}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import PositiveFloat, PositiveInt
 
 from strategies.arrays import Weights
-from strategies.base import Aggregator, Instruction, Outcome, checked
+from strategies.base import Aggregator, Instruction, Outcome, Role, checked
 from strategies.context import StrategyContext
 from strategies.updates import Update
 
@@ -14,7 +14,7 @@ class ValidationOnly(Aggregator):
     """Asks no client, and trains on the validation examples that the defences see."""
 
     needs_validation = True
-    blends = True
+    chain_role = Role.COMBINER
 
     @checked
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any
 
 from edge.messages import DropReasons
 from edge.round import ABSTAINED, NO_REPLY
-from strategies.class_audit import ON_ITS_RECORD
+from strategies.codes import Code
 
 EDGE_DROPPED = "its edge was dropped"
 ACCURACIES = ("accuracy", "personal_accuracy", "alone_accuracy")
@@ -77,7 +77,7 @@ def main_reason(reasons: Iterable[str]) -> str:
     """Of the commonest kind, but one that only points at earlier rounds comes last."""
     counts = Counter(reasons)
     kinds = Counter(reason.partition(":")[0] for reason in counts.elements())
-    kinds[ON_ITS_RECORD] = 0
+    kinds[Code.BAD_RECORD.reason()] = 0
     return max(
         counts, key=lambda reason: (kinds[reason.partition(":")[0]], counts[reason]), default=""
     )

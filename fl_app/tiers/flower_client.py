@@ -44,11 +44,13 @@ def answer_as_app(
             answer = _call(
                 runtime, request.kind, request.model, settings | request.settings, context
             )
-        model = model_in(answer) if is_training or answer.has_error() else None
+        if answer.has_error():
+            return Reply(error=answer.error.reason)
+        model = model_in(answer) if is_training else None
         if model and any(values.dtype.kind not in "biuf" for values in model.values()):
-            raise UnusableReplyError("sent arrays that are not numbers")
+            return Reply(error="sent arrays that are not numbers")
     except UnusableReplyError as error:
-        return Reply(error=str(error).removeprefix("failed: "))
+        return Reply(error=str(error))
     except Exception as error:
         if is_out_of_memory(error):
             raise

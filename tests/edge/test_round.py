@@ -87,6 +87,18 @@ def test_a_client_cannot_count_for_many_and_an_edge_not_beyond_its_size():
         assert play(strategy, vector(0), answers, edge_sizes={0: 3, 1: 3}).model["w"] == [9]
 
 
+def test_an_edges_examples_and_clients_reach_the_strategy_apart():
+    class Looks(FedAvg):
+        def aggregate(self, model, updates):
+            self.seen = [(update.examples, update.client_count) for update in updates]
+            return super().aggregate(model, updates)
+
+    play(
+        looks := Looks(), vector(0), [reply(vector(1), 70, **{"num-clients": 2})], edge_sizes={0: 3}
+    )
+    assert looks.seen == [(70, 2)]
+
+
 def test_the_strategy_sees_only_the_sample():
     result = play(
         named("fedprox"), vector(0), [reply(vector(n)) for n in range(10)], participation=0.3

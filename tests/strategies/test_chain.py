@@ -3,13 +3,14 @@ import pytest
 from flwr.serverapp import strategy as flower
 
 from fl_app.config.schema import Strategy
+from fl_app.errors import InputError
 from fl_app.experiment.builders import build_strategy
-from strategies.base import Aggregator, Outcome, Verdict
+from strategies.base import Aggregator, Instruction, Outcome, Verdict
 from strategies.chain import Chain
 from strategies.flower_adapter import FlowerAdapter, Setting
 from strategies.server_momentum import ServerMomentum
 from strategies.state import Memory
-from tests.support import context, play, reply, updates, vector
+from tests.support import configured, context, play, reply, updates, vector
 
 VALUES = (1, 2, 4, 7, 100)
 
@@ -40,7 +41,7 @@ def test_what_the_first_keeps_goes_on_and_the_last_sets_the_weights():
 def test_each_stage_may_drop():
     result = run(Chain(DropLarge(), built("multikrum", true_attacker_count=True, attackers=[3, 4])))
     assert [v.kept for v in result.verdicts.values()] == [True, True, True, False, False]
-    assert result.verdicts[3].reason == "not selected by MultiKrum"
+    assert result.verdicts[3].code == "not-selected"
     assert run(Chain(DropLarge(), built("median")), values=[99]).model is None
 
 
@@ -66,8 +67,6 @@ def test_a_blend_is_not_undone_by_what_follows():
 
 
 def test_every_stage_instructs_the_clients():
-    from strategies.base import Instruction
-
     chain = built("fedavg", {"name": "fedprox", "proximal_mu": 0.5})
     [sent] = chain.instruct(3, Instruction([0, 2], vector(0), {}))
     assert (sorted(sent.nodes), sent.settings) == ([0, 2], {"server-round": 3, "proximal-mu": 0.5})
@@ -113,6 +112,24 @@ def test_verdicts_come_out_through_a_wrapper():
 def test_a_chain_made_in_python_refuses_a_filter_after_a_blend():
     with pytest.raises(ValueError, match="Krum cannot follow FedMedian"):
         Chain(Chain(DropLarge(), built("median")), built("krum"))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("median", "class-audit"),
+        ("server-momentum", "trigger-scan"),
+        ("flame", "geometric-median"),
+        ("class-audit", "validation-only"),
+    ],
+)
+def test_an_order_that_would_switch_a_strategy_off_is_refused(first, later):
+    with pytest.raises(InputError, match=f"edge: {later} .*cannot follow {first}"):
+        configured(f"'edge={{name: {first}, then: {later}}}'")
+
+
+def test_a_stored_order_that_is_now_refused_still_runs():
+    assert run(built("median", {"name": "krum"})).model["w"] == [4]
 
 
 def test_a_filter_after_a_stage_that_gives_no_verdicts_is_an_error():

@@ -1,0 +1,110 @@
+"""The updates of one round, on their way through one strategy's stages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from strategies.arrays import Vector, Weights, flatten, normalised, unflatten, weighted_mean
+from strategies.base import Verdict
+from strategies.codes import Code
+from strategies.updates import Update
+from strategies.vectors import changes, combined, norms
+
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Dropped updates stay in it, so that position n means the same sender to every stage."""
+
+    model: Weights
+    """The model that the senders started from."""
+    parameters: Sequence[str]
+    updates: Sequence[Update]
+    """As they came. `kept_updates` gives them as they have been bounded."""
+    verdicts: Sequence[Verdict]
+    factors: Vector | None = None
+    """What bounds have multiplied each change by. Applying it late saves copying every update."""
+    buffers: Weights | None = None
+    """Those that a bound has put in place of every sender's own."""
+    _shared: dict[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Weights, parameters: Sequence[str], updates: Sequence[Update]) -> "Cohort":
+        return cls(model, parameters, updates, [Verdict()] * len(updates))
+
+    def once(self, compute: Callable[..., Shared], *arguments: Any) -> Shared:
+        """`compute(*arguments)`, worked out for the first stage that asks and kept for the rest."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(*arguments)
+        return self._shared[compute]
+
+    @property
+    def start(self) -> Vector:
+        """The model's parameters as one vector."""
+        return self.once(flatten, self.model, self.parameters)
+
+    @property
+    def changes(self) -> Vector:
+        """One row for each update as it came: its parameters minus the model's."""
+        return self.once(changes, self.model, self.updates, self.parameters)
+
+    @property
+    def lengths(self) -> Vector:
+        return self.once(norms, self.changes)
+
+    @property
+    def kept(self) -> NDArray[np.bool_]:
+        return np.array([verdict.kept is not False for verdict in self.verdicts], bool)
+
+    @property
+    def shares(self) -> Vector:
+        """An equal share for each kept client. An edge has those of all the clients under it."""
+        return normalised(self.kept * [update.client_count for update in self.updates])
+
+    def dropping(self, mask: ArrayLike, code: Code, **details: object) -> list[Verdict]:
+        """The verdicts with these updates dropped too. An earlier reason stands."""
+        return [
+            verdict.overruled(code, **details) if is_dropped else verdict
+            for verdict, is_dropped in zip(self.verdicts, np.asarray(mask), strict=True)
+        ]
+
+    def weighted(self, shares: Vector) -> list[Verdict]:
+        pairs = zip(self.verdicts, shares.tolist(), strict=True)
+        return [replace(verdict, weight=share) for verdict, share in pairs]
+
+    def rescaled(self, factors: Vector) -> "Cohort":
+        return replace(self, factors=factors if self.factors is None else self.factors * factors)
+
+    def with_changes(self, rows: Vector) -> "Cohort":
+        """With these in place of `changes`, for a bound that does more than shorten them."""
+        updates = [
+            replace(update, weights=unflatten(self.start + row, update.weights, self.parameters))
+            for update, row in zip(self.updates, rows, strict=True)
+        ]
+        return replace(self, updates=updates, factors=None, _shared={})
+
+    def mean_change(self, shares: Vector) -> Vector:
+        return combined(shares if self.factors is None else shares * self.factors, self.changes)
+
+    def moved_by(self, change: Vector, shares: Vector) -> Weights:
+        """The model with this change to its parameters, and with the senders' mean buffers."""
+        buffers = self.buffers
+        if buffers is None:
+            names = [name for name in self.model if name not in self.parameters]
+            sent = [{name: update.weights[name] for name in names} for update in self.updates]
+            buffers = weighted_mean(sent, shares)
+        return unflatten(self.start + change, self.model | buffers, self.parameters)
+
+    def kept_updates(self) -> list[Update]:
+        return [self._bounded(n) for n in np.flatnonzero(self.kept).tolist()]
+
+    def _bounded(self, n: int) -> Update:
+        weights = self.updates[n].weights | (self.buffers or {})
+        if self.factors is not None:
+            moved = self.start + self.factors[n] * self.changes[n]
+            weights = unflatten(moved, weights, self.parameters)
+        return replace(self.updates[n], weights=weights)
