@@ -23,8 +23,7 @@ from fl_app.config.loading import read_document
 from fl_app.config.schema import Config
 from fl_app.experiment.configs import load_config, load_sweep
 from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.simulation.in_process import InProcessWorkers
-from fl_app.simulation.run import simulate
+from fl_app.simulation.in_process import InProcessWorkers, simulate_in_process
 
 DEVICE = choose_device("auto")
 IS_MINIATURE = DEVICE.type == "cpu"
@@ -55,7 +54,7 @@ _PAPERS = {"label-flip": 45_000, "outliers": 50_000}
 
 def _run(config: Config, scratch: Path) -> RunFolder:
     folder = RunFolder.create(Path(tempfile.mkdtemp(dir=scratch)), config)
-    simulate(folder, InProcessWorkers())
+    simulate_in_process(folder, InProcessWorkers())
     return folder
 
 

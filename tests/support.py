@@ -18,8 +18,7 @@ from fl_app.config.loading import read_document
 from fl_app.config.overrides import parse_assignments
 from fl_app.experiment.configs import load_config
 from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.simulation.in_process import InProcessWorkers
-from fl_app.simulation.run import simulate
+from fl_app.simulation.in_process import InProcessWorkers, simulate_in_process
 from strategies.arrays import pack
 from strategies.context import StrategyContext
 from strategies.flower_adapter import NodeList
@@ -55,7 +54,7 @@ def run_here(folder, before_round=lambda number: None, workers=1):
 
             return watched
 
-    simulate(folder, Watched(workers))
+    simulate_in_process(folder, Watched(workers))
     return folder
 
 

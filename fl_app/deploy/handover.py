@@ -9,7 +9,7 @@ from fl_app.deploy.hosting import STOP_SECONDS
 from fl_app.deploy.members import Members
 from fl_app.experiment.runtime import Runtime
 from fl_app.runs.files import read_json, write_json
-from fl_app.runs.folder import RunFolder, lock
+from fl_app.runs.folder import RunFolder, lock, read_tensors
 from fl_app.runs.summary import summarise
 from fl_app.tiers.flower_client import first_model
 from fl_app.tiers.global_server import evaluate_at_clients
@@ -74,7 +74,10 @@ class Handover:
             checkpoint, initial = self.folder.rewind(), first_model(self.runtime)
             assert checkpoint
             model = initial | checkpoint.published
-            evaluate_at_clients(self.folder, members.reported_hierarchy, members, model, initial)
+            _, notes = read_tensors(self.folder.model_file, arrays=False)
+            evaluate_at_clients(
+                self.folder, members.reported_hierarchy, members, model, notes, initial
+            )
             summarise(self.folder, "completed")
         self._store(self._missing - members.finished)
         for client in sorted(back & members.finished):

@@ -126,14 +126,15 @@ def _settings_for(folder: RunFolder, experiment: Config) -> Config:
 def _introduce(runtime: Runtime, folder: RunFolder, members: Members) -> None:
     """Give `members` all that it tells the sites about this run."""
     config = runtime.config
-    if not folder.id_file.exists():
-        write_atomically(folder.id_file, uuid4().hex)
+    if folder.id_file.exists():
+        run_id = folder.id_file.read_text()
+    else:
+        run_id = uuid4().hex
+        write_atomically(folder.id_file, run_id)
     members.spec = runtime.task.spec
     members.config, members.attackers = config, build_hierarchy(config, [], 0).attackers
     setup = setup_of(runtime, not members.host.participant.paths, members.attackers)
-    members.header = Envelope(
-        run=folder.id_file.read_text(), setup=setup.model_dump_json().encode()
-    )
+    members.header = Envelope(run=run_id, setup=setup.model_dump_json().encode())
     members.status.round, members.status.rounds = folder.completed_rounds(), config.rounds
     members.drop_reasons.update(drop_reasons_of(folder.decisions()))
 
@@ -178,8 +179,7 @@ def _conduct(
         with _recording_failure(folder):
             note_validation_data(folder, data, runtime.task.spec)
             if config.rounds != folder.config.rounds:
-                folder.write_summary(folder.summary() | {"status": "interrupted"})
-                folder.write_config(folder.config.lasting(config.rounds))
+                folder.extend(folder.config.lasting(config.rounds))
             run_rounds(
                 Tier(runtime, hierarchy, None, members.host.remote.quorum), recorder, members
             )

@@ -36,7 +36,12 @@ class Federation:
     shares: Sequence[Examples]
     local_tests: Mapping[int, Examples]
     hierarchy: Hierarchy
-    outlier_remarks: Sequence[str] = ()
+    outliers: DataSet | None
+    """The data set that outliers were drawn from."""
+
+    @property
+    def outlier_remarks(self) -> list[str]:
+        return [f"Outliers: {remark}" for remark in self.outliers.remarks] if self.outliers else []
 
     @cached_property
     def mismatches(self) -> dict[int, list[Mismatch]]:
@@ -161,7 +166,7 @@ def federate(config: Config, encoding: TableSpec | None = None) -> Federation:
         shares=shares,
         local_tests={client: test for client, test in enumerate(tests) if test},
         hierarchy=hierarchy,
-        outlier_remarks=[f"Outliers: {remark}" for remark in foreign.remarks] if foreign else [],
+        outliers=foreign,
     )
 
 

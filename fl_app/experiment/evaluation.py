@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clients.data.examples import Examples, Indices
 from clients.data.splits import Splits
@@ -45,6 +44,8 @@ class Evaluator:
         """Return the published model's figures, and the bias that it adds to its logits."""
         if not self.inputs:
             return dict(UNMEASURED), np.zeros(0)
+        from sklearn import metrics  # late, so that its slow import overlaps the second round
+
         trainer = self.runtime.trainer
         raw = {
             name: finite(trainer.logits([model], inputs)[0]) for name, inputs in self.inputs.items()
@@ -60,29 +61,25 @@ class Evaluator:
 
         logits, labels = raw["test"] + bias, self.sets["test"].labels
         predicted = logits.argmax(axis=1)
-        counts, guesses, hits = (
-            np.bincount(each, minlength=self.classes)
-            for each in (labels, predicted, labels[predicted == labels])
+        # NaN marks a class with no test example (in recall) that is never predicted either (in F1).
+        _, recall, f1, _ = metrics.precision_recall_fscore_support(
+            labels, predicted, labels=range(self.classes), zero_division=np.nan
         )
-        occurs = counts + guesses > 0
         figures: dict[str, Any] = {
             "accuracy": accuracy("test"),
             "uncalibrated_accuracy": accuracy("test", 0.0),
             "validation_accuracy": accuracy("tuning"),
             "loss": float(cross_entropy(logits, labels).mean(dtype=np.float64)),
-            "balanced_accuracy": float(np.mean(hits[counts > 0] / counts[counts > 0])),
-            "macro_f1": float(np.mean(2 * hits[occurs] / (counts + guesses)[occurs])),
-            "recall": [
-                hit / n if n else None
-                for hit, n in zip(hits.tolist(), counts.tolist(), strict=True)
-            ],
+            "balanced_accuracy": float(np.nanmean(recall)),
+            "macro_f1": float(np.nanmean(f1)),
+            "recall": [None if np.isnan(share) else float(share) for share in recall],
             "backdoor_success": accuracy("triggered"),
         }
         if is_last:
             figures["auc"] = auc(logits, labels)
             if self.classes <= _MOST_CONFUSED:
-                pairs = np.bincount(labels * self.classes + predicted, minlength=self.classes**2)
-                figures["confusion"] = pairs.reshape(self.classes, -1).tolist()
+                confusion = metrics.confusion_matrix(labels, predicted, labels=range(self.classes))
+                figures["confusion"] = confusion.tolist()
             if "tuning" in raw:
                 figures["validation_auc"] = auc(raw["tuning"] + bias, self.sets["tuning"].labels)
         return figures, bias
@@ -90,15 +87,10 @@ class Evaluator:
 
 def auc(logits: Vector, labels: Indices) -> float | None:
     """As MedMNIST defines it: the mean over classes of one against the rest."""
+    from sklearn.metrics import roc_auc_score
+
     scores, present = softmax(logits.astype(np.float64)), np.unique(labels)
     if len(present) < 2:
         return None
     judged = [1] if logits.shape[1] == 2 else present
-    return float(np.mean([_rank_sum(scores[:, label], labels == label) for label in judged]))
-
-
-def _rank_sum(scores: Vector, is_positive: NDArray[np.bool_]) -> float:
-    """Mann and Whitney's share of rightly ordered pairs. scikit-learn takes seconds to import."""
-    negatives, positives = np.sort(scores[~is_positive]), scores[is_positive]
-    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(below.mean() / 2 / len(negatives))
+    return float(np.mean([roc_auc_score(labels == label, scores[:, label]) for label in judged]))

@@ -15,14 +15,12 @@ from fl_app.config.schema import Config
 from fl_app.errors import InputError, RunError
 from fl_app.experiment.configs import load_config, load_sweep, resolve
 from fl_app.experiment.run_name import run_name
-from fl_app.experiment.sources import read_outliers, read_source
-from fl_app.experiment.warm_start import earlier_encoding
 from fl_app.interface.progress import Watcher
 from fl_app.runs.files import append, make_writable_folder, read_json, write_json
 from fl_app.runs.folder import FORMAT, SWEEP_FILE, RunFolder, fresh_path, lock, refuse_if_used
 from fl_app.runs.overview import combined
 from fl_app.runs.resuming import refuse_other_data, refuse_other_experiment, stored_encoding
-from fl_app.simulation.engine import Engine
+from fl_app.simulation.engine import Cluster, Engine
 
 if TYPE_CHECKING:
     from fl_app.simulation.preflight import Plan
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Commands:
-    """Each returns the folders of its runs."""
+    """Each command returns the folders of its runs."""
 
     def __init__(self, engine: Engine, console: Console) -> None:
         self.engine, self.console = engine, console
@@ -43,7 +41,7 @@ class Commands:
         config = load_config(document, overrides)
         path = Path(out or fresh_path(document.name)).expanduser()
         refuse_if_used(path)
-        [plan] = self._plan([config])
+        plan = self._preflight(config, self.engine.start())
         folder = RunFolder.create(path, config)
         with folder.locked():
             return self._complete_one(folder, plan)
@@ -62,15 +60,23 @@ class Commands:
         home = Path(out or f"runs/{document.name}-sweep").expanduser().absolute()
         if not (manifest := home / SWEEP_FILE).exists():
             refuse_if_used(home)
-        plans = self._plan(configs)
+        cluster = self.engine.start()
+        plans = [self._preflight(config, cluster).without_data() for config in configs]
         names = [f"runs/{run_name(config)}" for config in configs]
         make_writable_folder(home)
         with lock(home):
-            outdated = set(read_json(manifest)["runs"]) - set(names) if manifest.exists() else ()
+            earlier = read_json(manifest)["runs"] if manifest.exists() else []
+            outdated = set(earlier) - set(names)
             write_json(manifest, {"format": FORMAT, "runs": names})
-            folders = [_open_or_create(home / n, c) for n, c in zip(names, configs, strict=True)]
-            runs = zip(folders, plans, strict=True)
-            missing = [run for run in runs if run[0].summary()["status"] != "completed"]
+            folders = [
+                _open_or_create(home / name, config)
+                for name, config in zip(names, configs, strict=True)
+            ]
+            missing = [
+                (folder, plan)
+                for folder, plan in zip(folders, plans, strict=True)
+                if folder.summary()["status"] != "completed"
+            ]
             lines = combined([plan.overview for plan in plans]).lines()
             lines.append(f"Writing to {home}: {len(missing)} of {len(folders)} runs to do")
             if outdated:
@@ -101,21 +107,21 @@ class Commands:
                 self._report([folder], folder.path, is_shown=True)
             return [folder]
         make_writable_folder(folder.path)
-        resolve(config.model_dump(), is_stored=True)
-        encoding = stored_encoding(folder) or earlier_encoding(config.model)
-        [plan] = self._plan([config], encoding)
-        source = read_source(config.data, encoding.reading if encoding else None)
-        refuse_other_data(folder, source, read_outliers(config))
+        resolve(config.model_dump(), is_stored=True)  # refuses what this machine cannot run
+        encoding = stored_encoding(folder)
+        plan = self._preflight(config, self.engine.start(), encoding)
+        federation = plan.federation()
+        refuse_other_data(folder, federation.source, federation.outliers)
         if config != folder.config:
-            folder.write_summary(folder.summary() | {"status": "interrupted"})
-            folder.write_config(config)
+            folder.extend(config)
         return self._complete_one(folder, plan)
 
-    def _plan(self, configs: Sequence[Config], encoding: TableSpec | None = None) -> list["Plan"]:
-        cluster = self.engine.start()
+    def _preflight(
+        self, config: Config, cluster: Cluster | None, encoding: TableSpec | None = None
+    ) -> "Plan":
         from fl_app.simulation.preflight import preflight
 
-        return [preflight(config, cluster, encoding) for config in configs]
+        return preflight(config, cluster, encoding)
 
     def _complete_one(self, folder: RunFolder, plan: "Plan") -> list[RunFolder]:
         errors = self._complete(
@@ -129,17 +135,20 @@ class Commands:
     def _complete(
         self, runs: Sequence[tuple[RunFolder, "Plan"]], lines: list[str]
     ) -> dict[Path, str]:
+        """Print `lines` and do the runs. Returns the error of each that failed."""
         from fl_app.simulation.run import compute_features
-        from fl_app.simulation.schedule import complete
+        from fl_app.simulation.schedule import PlannedRun, complete
 
+        # The parent process reads this after a Ctrl-C, to mark these runs as interrupted.
         append(self.engine.home / "folders", "".join(f"{folder.path}\0" for folder, _ in runs))
         self.console.print("\n".join(lines))
         for folder, plan in runs:
             if plan.uses_features:
-                compute_features(folder.config)
+                compute_features(folder.config, plan.federation())
+        # Matplotlib loads while the rounds run, so that the report need not wait for it.
         threading.Thread(target=import_module, args=("fl_app.report.page",)).start()
         with Watcher(self.console, [folder for folder, _ in runs]) as watcher:
-            return complete([(folder, plan.needs) for folder, plan in runs], self.engine, watcher)
+            return complete([PlannedRun(*run) for run in runs], self.engine, watcher)
 
     def _report(self, folders: list[RunFolder], home: Path, *, is_shown: bool) -> None:
         from fl_app.report.page import write_report

@@ -17,7 +17,7 @@ from fl_app.report.page import write_report
 from fl_app.runs.folder import RunFolder, fresh_path
 from fl_app.simulation.dispatch import GridWorkers
 from fl_app.simulation.preflight import preflight
-from fl_app.simulation.schedule import run_to_end
+from fl_app.simulation.schedule import PlannedRun, run_to_end
 
 app = ServerApp()
 
@@ -26,15 +26,15 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     settings = {key: str(value) for key, value in context.run_config.items()}
     overrides = parse_assignments(shlex.split(settings["set"]))
-    # The quick start's attack is for its digits alone.
-    is_own = any(key in ("data", "data.name", "client", "client.name") for key in overrides)
-    document = read_document(settings["config"] or (None if is_own else "quickstart"))
+    # With no config this runs the quick start, whose attack is meant for its own digits alone.
+    has_own_data = any(key in ("data", "data.name", "client", "client.name") for key in overrides)
+    document = read_document(settings["config"] or (None if has_own_data else "quickstart"))
     config, console = load_config(document, overrides), terminal()
     plan = preflight(config)
     folder = RunFolder.create(Path(settings["out"] or fresh_path(document.name)), config)
     console.print("\n".join([*plan.overview.lines(), f"Writing to {folder.path}"]))
     workers = GridWorkers(grid, plan.needs.workers, is_cluster="RAY_ADDRESS" in os.environ)
     with Watcher(console, [folder]) as watcher:
-        if error := run_to_end(folder, workers, watcher):
+        if error := run_to_end(PlannedRun(folder, plan), workers, watcher):
             raise RunError(error)
     write_report([folder], folder.path / "report.html", console)

@@ -122,7 +122,12 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, dump_yaml(config.model_dump(mode="json")))
-        vars(self).pop("config", None)
+        self.config = config
+
+    def extend(self, config: Config) -> None:
+        """Take on a config with more rounds. The status goes first, in case of a kill between."""
+        self.write_summary(self.summary() | {"status": "interrupted"})
+        self.write_config(config)
 
     def personal_file(self, client: int) -> Path:
         return self.path / "personal" / f"{client}.safetensors"

@@ -27,12 +27,15 @@ _FROM_LAST_ROUND = (
 )
 
 
-def summarise(folder: RunFolder, status: Status, error: str | None = None) -> None:
+def summarise(folder: RunFolder, status: Status, error: str | None = None) -> dict[str, Any]:
+    """Write clients.csv and summary.json, and return the summary."""
     decisions = folder.decisions()
     if folder.federation_file.exists():
         rows = client_rows(read_json(folder.federation_file), drop_reasons_of(decisions))
         write_atomically(folder.clients_file, csv_text([COLUMNS, *([*r.values()] for r in rows)]))
-    folder.write_summary(_from_records(folder, decisions, status, error))
+    summary = _from_records(folder, decisions, status, error)
+    folder.write_summary(summary)
+    return summary
 
 
 def note_progress(folder: RunFolder, record: dict[str, Any]) -> None:

@@ -1,17 +1,22 @@
-"""Workers that are no more than calls, for checks on a machine that may lack Ray."""
+"""Runs a simulation inside this process, for checks on a machine that may lack Ray."""
 
 import threading
 from collections.abc import Sequence
 
 from edge.messages import Envelope
 from edge.transport.codec import decode, encode
+from fl_app.experiment.data import federate
+from fl_app.experiment.overview import overview_of
+from fl_app.runs.folder import RunFolder
+from fl_app.runs.resuming import stored_encoding
 from fl_app.simulation.nodes import Dispatch
+from fl_app.simulation.run import simulate
 from fl_app.simulation.setup import WorkerSetup
 from fl_app.simulation.worker import Worker
 
 
 class InProcessWorkers:
-    """Work is dealt as for `count` workers, and encoded as for the way to them."""
+    """One worker does it all, but the work is divided and encoded as for `count` real ones."""
 
     is_cluster = False
 
@@ -28,5 +33,12 @@ class InProcessWorkers:
         return dispatch
 
 
+def simulate_in_process(folder: RunFolder, workers: InProcessWorkers) -> None:
+    """Run or resume with no preflight checks and no engine."""
+    federation = federate(folder.config, stored_encoding(folder))
+    simulate(folder, federation, overview_of(folder.config, federation), workers)
+
+
 def _carried(envelope: Envelope) -> Envelope:
+    """As it would arrive in another process."""
     return decode(Envelope, encode(envelope))

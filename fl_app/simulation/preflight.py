@@ -1,8 +1,7 @@
 """The checks that need the data and the model, and the workers that a run then calls for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -16,7 +15,7 @@ from edge.round import sample_size
 from fl_app.config.schema import Config, Strategy
 from fl_app.errors import InputError
 from fl_app.experiment.builders import build_attack
-from fl_app.experiment.data import federate
+from fl_app.experiment.data import Federation, federate
 from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.overview import overview_of
 from fl_app.experiment.runtime import Runtime, tried_runtime
@@ -36,46 +35,66 @@ _LEAST_ON_GPUS = 4
 """Workers that keep a GPU busy while some of them are in Python."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
+    """A run that has passed its checks, with all that they have found out."""
+
+    config: Config
     needs: Needs
+    data_overview: Overview
+    """What the run's folder keeps. It names no device, since a run may be resumed on another."""
     overview: Overview
+    """With the device, for the terminal."""
     uses_features: bool
+    held_federation: Federation | None
+
+    def federation(self) -> Federation:
+        return self.held_federation or federate(self.config)
+
+    def without_data(self) -> "Plan":
+        """For a sweep, whose runs' examples may not all fit in memory at once."""
+        return replace(self, held_federation=None)
 
 
 def preflight(
     config: Config, cluster: Cluster | None = None, encoding: TableSpec | None = None
 ) -> Plan:
     federation = federate(config, encoding)
-    classes, hierarchy = len(federation.source.classes), federation.hierarchy
+    hierarchy = federation.hierarchy
     _refuse_too_few_replies(config, hierarchy)
     gpus = _gpus(config, cluster)
     runtime = tried_runtime(config, federation.task, federation.splits.scoring)
-    if (
-        config.device == "mps"
-        and classes
-        and (obstacle := mps_obstacle(runtime.trainer.path.model))
-    ):
+    is_on_mps = config.device == "mps" and runtime.classes
+    if is_on_mps and (obstacle := mps_obstacle(runtime.trainer.path.model)):
         raise InputError(f"device: mps fails or errs on {obstacle}. Use device: cpu")
     model = first_model(runtime)
     if runtime.app and config.outliers:
         raise InputError("outliers: a ClientApp keeps its data to itself")
-    for client in sorted(hierarchy.attackers)[:1]:
-        _rehearse_attack(runtime, federation.shares[client], model)
+    if hierarchy.attackers:
+        _rehearse_attack(runtime, federation.shares[min(hierarchy.attackers)], model)
 
-    data = sum(share.nbytes for share in federation.shares)
-    needs = _needs(
-        runtime, hierarchy, sum(values.nbytes for values in model.values()), data, gpus, cluster
+    model_bytes = sum(values.nbytes for values in model.values())
+    data_bytes = sum(share.nbytes for share in federation.shares)
+    overview = overview_of(config, federation)
+    return Plan(
+        config=config,
+        needs=_needs(runtime, hierarchy, model_bytes, data_bytes, gpus, cluster),
+        data_overview=overview,
+        overview=_with_device(overview, config, gpus, cluster),
+        uses_features=runtime.model_parts.base.extractor is not None,
+        held_federation=federation,
     )
-    if cluster and gpus:
-        device = f"cuda ({gpus} in the cluster)"
-    else:
-        device = "cpu" if cluster else device_name(choose_device(config.device))
-    overview = overview_of(config, federation).on(device)
-    if config.device == "auto" and not cluster and (obstacle := cuda_obstacle()):
+
+
+def _with_device(
+    overview: Overview, config: Config, gpus: int, cluster: Cluster | None
+) -> Overview:
+    if cluster:
+        return overview.on(f"cuda ({gpus} in the cluster)" if gpus else "cpu")
+    if config.device == "auto" and (obstacle := cuda_obstacle()):
         remarks = [*overview.remarks, f"Training on the CPU, since {obstacle}."]
         overview = overview.model_copy(update={"remarks": remarks})
-    return Plan(needs, overview, bool(runtime.model_parts.base.extractor))
+    return overview.on(device_name(choose_device(config.device)))
 
 
 def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
@@ -92,79 +111,98 @@ def _rehearse_attack(runtime: Runtime, share: Examples, model: Weights) -> None:
 
 
 def _gpus(config: Config, cluster: Cluster | None) -> int:
-    if config.device in ("auto", "cuda") and not cluster and (obstacle := cuda_obstacle()):
+    """How many CUDA GPUs the workers share. A named device that is not there is refused."""
+    where = "in the cluster" if cluster else "on this machine"
+    if config.device == "mps" and not torch.mps.is_available():
+        raise InputError(f"device: PyTorch sees no mps device {where}")
+    if config.device not in ("auto", "cuda"):
+        return 0
+    if cluster:
+        found = cluster.gpus
+    elif obstacle := cuda_obstacle():
         if config.device == "cuda":
             raise InputError(f"device: {obstacle}")
-        return 0
-    found = cluster.gpus if cluster else torch.cuda.is_available() and torch.cuda.device_count()
-    if (config.device == "cuda" and not found) or (
-        config.device == "mps" and not torch.mps.is_available()
-    ):
-        where = "in the cluster" if cluster else "on this machine"
-        raise InputError(f"device: PyTorch sees no {config.device} device {where}")
-    return int(found) if config.device in ("auto", "cuda") else 0
+        found = 0
+    else:
+        found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if config.device == "cuda" and not found:
+        raise InputError(f"device: PyTorch sees no cuda device {where}")
+    return found
 
 
 def _refuse_too_few_replies(config: Config, hierarchy: Hierarchy) -> None:
-    share, everyone = config.topology.participation, [range(hierarchy.clients)]
-    edges = [
-        members for edge, members in enumerate(hierarchy.edges) if edge not in hierarchy.compromised
-    ]
-    tiers: list[tuple[str, Strategy, Sequence[Sequence[int]], float, frozenset[int]]]
-    tiers = [("server", config.server, everyone, share, hierarchy.attackers)]
-    if config.edge:
-        tiers = [
-            ("edge", config.edge, edges, share, hierarchy.attackers),
-            ("server", config.server, [range(len(hierarchy.edges))], 1.0, hierarchy.compromised),
-        ]
-    for key, first, groups, participation, malicious in tiers:
-        for section, members in product(first.stages, groups):
-            replies = sample_size(len(members), participation)
-            options = section.options
-            if section.true_attacker_count and section is first:  # the fewest in any sample
-                fewest = replies - len(set(members) - malicious)
-                options["num_malicious_nodes"] = max(0, fewest)
-            needed = least_replies(registry.strategy_class(section.name), options)
-            if replies < needed:
-                raise InputError(
-                    f"{key}: {section.name} needs {needed} replies (4 times the malicious nodes, "
-                    f"plus 3) and would get {replies}, so the model could never change. Give it "
-                    "more senders, or use another strategy"
-                )
+    share, attackers = config.topology.participation, hierarchy.attackers
+    if not config.edge:
+        _refuse_too_few_at("server", config.server, range(hierarchy.clients), share, attackers)
+        return
+    for edge, clients in enumerate(hierarchy.edges):
+        if edge not in hierarchy.compromised:  # a compromised edge runs no defence
+            _refuse_too_few_at("edge", config.edge, clients, share, attackers)
+    edges = range(len(hierarchy.edges))
+    _refuse_too_few_at("server", config.server, edges, 1.0, hierarchy.compromised)
+
+
+def _refuse_too_few_at(
+    key: str,
+    strategy: Strategy,
+    senders: Sequence[int],
+    participation: float,
+    malicious: frozenset[int],
+) -> None:
+    replies = sample_size(len(senders), participation)
+    for stage in strategy.stages:
+        options = stage.options
+        if stage.true_attacker_count and stage is strategy:
+            # The fewest attackers that any sample of this size can hold.
+            honest = len(set(senders) - malicious)
+            options["num_malicious_nodes"] = max(0, replies - honest)
+        needed = least_replies(registry.strategy_class(stage.name), options)
+        if replies < needed:
+            raise InputError(
+                f"{key}: {stage.name} needs {needed} replies (4 times the malicious nodes, "
+                f"plus 3) and would get {replies}, so the model could never change. Give it "
+                "more senders, or use another strategy"
+            )
 
 
 def _needs(
     runtime: Runtime,
     hierarchy: Hierarchy,
-    model: int,
-    data: int,
+    model_bytes: int,
+    data_bytes: int,
     gpus: int,
     cluster: Cluster | None,
 ) -> Needs:
     config, edges = runtime.config, len(hierarchy.edges)
-    stacks, threads = (
-        stack_count(config, runtime.stack_size),
-        simulation_threads(config, runtime.stack_size),
-    )
-    members = max(map(len, hierarchy.edges), default=hierarchy.clients)
-    replies = sample_size(members, config.topology.participation)
-    each = _PROCESS_BYTES + model * (3 * replies + 12)  # with copies and activations
+    stacks = stack_count(config, runtime.stack_size)
+    threads = simulation_threads(config, runtime.stack_size)
+    largest_group = max(map(len, hierarchy.edges), default=hierarchy.clients)
+    replies = sample_size(largest_group, config.topology.participation)
+
     memory = memory_limit()
-    if (needed := model * max(replies, edges) * 2 + data) > memory:
+    if (needed := model_bytes * max(replies, edges) * 2 + data_bytes) > memory:
         raise InputError(
             f"topology: the models of one round need about {needed / 1e9:,.0f} GB of memory, and "
             f"{memory / 1e9:.0f} GB are available. Use more edges or a lower participation"
         )
-    affordable = max(1, int((memory - data) * (0.75 if gpus else 0.4) / each))
+    # A worker holds about three copies of each reply, and twelve models' worth for training.
+    worker_bytes = _PROCESS_BYTES + model_bytes * (3 * replies + 12)
+    workers_share = 0.75 if gpus else 0.4
+    affordable = max(1, int((memory - data_bytes) * workers_share / worker_bytes))
     if gpus and (cluster or not runtime.classes):
-        affordable = gpus  # what fits there cannot be told from here
+        # A cluster's GPUs and a ClientApp's model cannot be measured from here.
+        affordable = gpus
     elif gpus:
-        on_gpu = _CUDA_CONTEXT_BYTES + data + runtime.trainer.gpu_bytes(replies)
+        gpu_bytes = _CUDA_CONTEXT_BYTES + data_bytes + runtime.trainer.gpu_bytes(replies)
         free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpus))
         # The global server scores on the first GPU, which takes about one worker's room.
-        affordable = max(1, min(gpus * int(free / on_gpu) - 1, affordable))
-    slots = max(edges, gpus, min(stacks, _LEAST_ON_GPUS)) if gpus else max(1, cores() // threads)
-    workers = worker_count(edges, stacks, slots, affordable)
+        affordable = max(1, min(gpus * int(free / gpu_bytes) - 1, affordable))
+
     if config.workers != "auto":
         workers = min(config.workers, stacks)
+    elif gpus:
+        slots = max(edges, gpus, min(stacks, _LEAST_ON_GPUS))
+        workers = worker_count(edges, stacks, slots, affordable)
+    else:
+        workers = worker_count(edges, stacks, max(1, cores() // threads), affordable)
     return Needs(workers=workers, threads=threads, affordable=affordable, gpus=gpus)

@@ -10,15 +10,13 @@ from clients.data.examples import Examples, join
 from clients.training.devices import visible_gpus
 from fl_app.config.names import own_code
 from fl_app.config.schema import Config
-from fl_app.experiment.data import Federation, federate
+from fl_app.experiment.data import Federation
 from fl_app.experiment.evaluation import Evaluator, measured_sets
 from fl_app.experiment.manifest import Flags, client_facts, write_manifest, write_set_aside
-from fl_app.experiment.overview import overview_of
 from fl_app.experiment.runtime import Runtime, use_threads
-from fl_app.experiment.sources import read_outliers
 from fl_app.runs.folder import RunFolder
+from fl_app.runs.overview import Overview
 from fl_app.runs.progress import Observer
-from fl_app.runs.resuming import stored_encoding
 from fl_app.simulation.nodes import Dispatch, SimulatedNodes
 from fl_app.simulation.resources import simulation_threads
 from fl_app.simulation.setup import WorkerSetup
@@ -36,28 +34,36 @@ class Workers(Protocol):
     def set_up(self, setup: WorkerSetup) -> Dispatch: ...
 
 
-def simulate(folder: RunFolder, workers: Workers, observer: Observer | None = None) -> None:
-    federation = federate(folder.config, stored_encoding(folder))
-    source, splits, hierarchy = federation.source, federation.splits, federation.hierarchy
+def simulate(
+    folder: RunFolder,
+    federation: Federation,
+    overview: Overview,
+    workers: Workers,
+    observer: Observer | None = None,
+) -> None:
+    """Run the rounds that the folder lacks. `overview` is stored for the report."""
     runtime = _servers_runtime(folder.config, federation)
     threads = simulation_threads(folder.config, runtime.stack_size)
     runtime.config = runtime.config.model_copy(update={"threads": threads})
-    config, model_parts = folder.config.model_copy(update={"threads": threads}), runtime.model_parts
+    config = folder.config.model_copy(update={"threads": threads})
     use_threads(threads)
+
+    splits, hierarchy, model_parts = federation.splits, federation.hierarchy, runtime.model_parts
     shares, set_aside = _screened(config, federation)
     if set_aside:
         write_set_aside(folder, federation, set_aside)
-    facts, overview = client_facts(federation, set_aside), overview_of(config, federation)
-    outliers = read_outliers(config)
-    write_manifest(folder, source, splits, hierarchy, facts, overview, model_parts.digest, outliers)
+    write_manifest(
+        folder,
+        federation.source,
+        splits,
+        hierarchy,
+        client_facts(federation, set_aside),
+        overview,
+        model_parts.digest,
+        federation.outliers,
+    )
 
-    parts = {"scoring": splits.scoring} | {str(n): share for n, share in enumerate(shares)}
-    parts |= {f"test-{n}": test for n, test in federation.local_tests.items()}
-    if model_parts.base.extractor:  # workers then hold features, and cannot poison images
-        parts |= {
-            f"poisoned-{n}": poisoned_share(runtime, shares[n], n) for n in hierarchy.attackers
-        }
-        parts = _in_one_array({name: model_parts.encode(part) for name, part in parts.items()})
+    parts = _examples_for_workers(runtime, federation, shares)
     setup = WorkerSetup(
         config=config,
         code=own_code(config),
@@ -82,9 +88,8 @@ def simulate(folder: RunFolder, workers: Workers, observer: Observer | None = No
     run_rounds(Tier(runtime, hierarchy), recorder, nodes)
 
 
-def compute_features(config: Config) -> None:
+def compute_features(config: Config, federation: Federation) -> None:
     """Fill the cache behind a frozen backbone in one go, and with every core."""
-    federation = federate(config)
     runtime, shares = _servers_runtime(config, federation), federation.shares
     poisoned = [
         poisoned_share(runtime, shares[n], n) for n in sorted(federation.hierarchy.attackers)
@@ -101,7 +106,23 @@ def _servers_runtime(config: Config, federation: Federation) -> Runtime:
     return Runtime(config, federation.task, federation.splits.scoring)
 
 
+def _examples_for_workers(
+    runtime: Runtime, federation: Federation, shares: list[Examples]
+) -> dict[str, Examples]:
+    """Under the names that `WorkerSetup.parts` lists."""
+    parts = {"scoring": federation.splits.scoring}
+    parts |= {str(client): share for client, share in enumerate(shares)}
+    parts |= {f"test-{client}": test for client, test in federation.local_tests.items()}
+    if not runtime.model_parts.base.extractor:
+        return parts
+    # Workers get only features, so the attackers' images have to be poisoned here.
+    for client in federation.hierarchy.attackers:
+        parts[f"poisoned-{client}"] = poisoned_share(runtime, shares[client], client)
+    return _in_one_array({name: runtime.model_parts.encode(part) for name, part in parts.items()})
+
+
 def _in_one_array(parts: dict[str, Examples]) -> dict[str, Examples]:
+    """The same examples as rows of one array, which workers can map and need not copy."""
     whole = join(list(parts.values())).shared()
     spans = pairwise(np.cumsum([0, *map(len, parts.values())]))
     return {name: whole[start:end] for name, (start, end) in zip(parts, spans, strict=True)}
@@ -113,5 +134,7 @@ def _screened(config: Config, federation: Federation) -> tuple[list[Examples], F
         return list(federation.shares), None
     from clients.data.screen import Screen
 
-    set_aside = list(map(Screen(federation.splits.scoring).misfits, federation.shares))
-    return [s[~flags] for s, flags in zip(federation.shares, set_aside, strict=True)], set_aside
+    screen = Screen(federation.splits.scoring)
+    set_aside = [screen.misfits(share) for share in federation.shares]
+    kept = [share[~flags] for share, flags in zip(federation.shares, set_aside, strict=True)]
+    return kept, set_aside

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fl_app.errors import explanation
 from fl_app.runs.folder import RunFolder
@@ -14,12 +14,16 @@ from fl_app.runs.progress import Observer
 from fl_app.runs.summary import conclude
 from fl_app.simulation.dispatch import WorkerLostError
 from fl_app.simulation.engine import Engine
+from fl_app.simulation.preflight import Plan
 from fl_app.simulation.resources import Needs, pooled
 from fl_app.simulation.run import Workers, simulate
 
 MAX_RESTARTS, _MOST_RUNS_AT_ONCE = 3, 8
 
-Run = tuple[RunFolder, Needs]
+
+class PlannedRun(NamedTuple):
+    folder: RunFolder
+    plan: Plan
 
 
 class ScheduleObserver(Observer, Protocol):
@@ -30,40 +34,42 @@ class ScheduleObserver(Observer, Protocol):
     def finished(self, folder: RunFolder, error: str | None) -> None: ...
 
 
-def complete(runs: Sequence[Run], engine: Engine, observer: ScheduleObserver) -> dict[Path, str]:
-    """Returns the errors of those that failed."""
+def complete(
+    runs: Sequence[PlannedRun], engine: Engine, observer: ScheduleObserver
+) -> dict[Path, str]:
+    """Returns the error of each run that failed, by its folder."""
     errors: dict[Path, str] = {}
-    queue, losses = list(runs), Counter[Path]()
-    is_fixed = any(folder.config.workers != "auto" for folder, _ in runs)
+    queue, deaths = list(runs), Counter[Path]()
+    has_named_workers = any(folder.config.workers != "auto" for folder, _ in runs)
 
-    def finish(run: Run, error: str | None) -> None:
+    def finish(run: PlannedRun, error: str | None) -> None:
         if error:
-            errors[run[0].path] = error
+            errors[run.folder.path] = error
         queue.remove(run)
-        observer.finished(run[0], error)
+        observer.finished(run.folder, error)
 
-    def attempt(workers: Workers, lost: list[tuple[Run, str]], run: Run) -> None:
+    def attempt(workers: Workers, lost: list[tuple[PlannedRun, str]], run: PlannedRun) -> None:
         try:
-            if not lost:
-                finish(run, run_to_end(run[0], workers, observer))
+            if not lost:  # once a worker has died, the other runs wait for the new engine
+                finish(run, run_to_end(run, workers, observer))
         except WorkerLostError as error:
             lost.append((run, str(error)))
 
     while queue:
-        lost: list[tuple[Run, str]] = []
-        needs = pooled([need for _, need in queue], is_fixed)
+        lost: list[tuple[PlannedRun, str]] = []
+        needs = pooled([run.plan.needs for run in queue], has_named_workers)
         workers = engine.workers(needs)
         # After a death one run goes at a time, so that the next death has one suspect.
-        at_once = 1 if losses else _runs_at_once(needs, workers.count)
+        at_once = 1 if deaths else _runs_at_once(needs, workers.count)
         # The thread count is the process's, so only runs that agree on it go together.
         for _, alike in groupby(sorted(queue, key=_threads), key=_threads):
             with ThreadPoolExecutor(at_once) as pool:
                 list(pool.map(partial(attempt, workers, lost), alike))
         for run, reason in lost:
-            losses[run[0].path] += 1
-            if losses[run[0].path] > MAX_RESTARTS:
+            deaths[run.folder.path] += 1
+            if deaths[run.folder.path] > MAX_RESTARTS:
                 error = f"a worker died after each of {MAX_RESTARTS} restarts: {reason}"
-                conclude(run[0], "failed", error)
+                conclude(run.folder, "failed", error)
                 finish(run, error)
         if lost:
             observer.say("A worker died. Restarting from the checkpoint.")
@@ -71,12 +77,13 @@ def complete(runs: Sequence[Run], engine: Engine, observer: ScheduleObserver) ->
     return errors
 
 
-def run_to_end(folder: RunFolder, workers: Workers, observer: Observer) -> str | None:
+def run_to_end(run: PlannedRun, workers: Workers, observer: Observer) -> str | None:
     """Returns why the run failed, if it did."""
+    folder, plan = run
     with folder.locked():
         try:
             folder.write_summary(folder.summary() | {"status": "running"})
-            simulate(folder, workers, observer)
+            simulate(folder, plan.federation(), plan.data_overview, workers, observer)
         except WorkerLostError:
             raise
         except Exception as error:
@@ -86,9 +93,9 @@ def run_to_end(folder: RunFolder, workers: Workers, observer: Observer) -> str |
 
 
 def _runs_at_once(needs: Needs, workers: int) -> int:
-    """Enough to keep the workers busy while a run's server is, if memory is not what limits."""
+    """Workers idle while a run's server works, so several runs share them if memory allows."""
     return max(1, min(_MOST_RUNS_AT_ONCE, workers, needs.affordable // workers))
 
 
-def _threads(run: Run) -> int:
-    return run[1].threads
+def _threads(run: PlannedRun) -> int:
+    return run.plan.needs.threads

@@ -17,7 +17,7 @@ from fl_app.experiment.manifest import update_clients
 from fl_app.experiment.runtime import use_threads
 from fl_app.experiment.threads import thread_count
 from fl_app.runs.diagnosis import has_changed, patience
-from fl_app.runs.folder import Checkpoint, RunFolder, read_tensors
+from fl_app.runs.folder import Checkpoint, RunFolder
 from fl_app.runs.summary import summarise
 from fl_app.tiers.flower_client import first_model
 from fl_app.tiers.flower_private import can_evaluate
@@ -101,20 +101,25 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
             saving.result()
 
     if not has_moved:
-        summarise(folder, "failed")
-        raise RunError(folder.summary()["warnings"][0])
+        summary = summarise(folder, "failed")
+        raise RunError(summary["warnings"][0])
     if config.data.local_test or not nodes.are_simulated:
         if recorder.observer and config.data.local_test:
             recorder.observer.show_local_tests()
-        evaluate_at_clients(folder, recorder.hierarchy, nodes, average or model, initial)
+        notes = recorder.published_notes
+        evaluate_at_clients(folder, recorder.hierarchy, nodes, average or model, notes, initial)
     summarise(folder, "completed")
 
 
 def evaluate_at_clients(
-    folder: RunFolder, hierarchy: Hierarchy, nodes: Nodes, model: Weights, initial: Weights
+    folder: RunFolder,
+    hierarchy: Hierarchy,
+    nodes: Nodes,
+    model: Weights,
+    notes: dict[str, Any],
+    initial: Weights,
 ) -> None:
-    """Send the published model down, and record what the clients measure."""
-    notes = read_tensors(folder.model_file, arrays=False)[1]
+    """Send the published model down, and record what the clients measure. `notes` are its own."""
     size = hierarchy.clients * sum(values.nbytes for values in model.values())
     keeps = not nodes.are_simulated or size <= MOST_PERSONAL_BYTES
     settings = {"bias": notes["bias"], "keep": keeps}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from clients.tables.mismatches import Mismatch
@@ -11,7 +12,7 @@ from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
 from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.link_time import simulated_seconds
 from fl_app.experiment.model_parts import ModelParts
-from fl_app.runs.folder import Checkpoint, RunFolder, write_tensors
+from fl_app.runs.folder import Checkpoint, RunFolder, read_tensors, write_tensors
 from fl_app.runs.progress import Observer
 from fl_app.runs.summary import best_of, note_progress
 from strategies.arrays import Vector, Weights
@@ -60,6 +61,15 @@ class Recorder:
     observer: Observer | None = None
     mismatches: Mapping[int, Sequence[Mismatch]] = field(default_factory=dict)
     """By client, how its table is unlike the others."""
+
+    @cached_property
+    def published_notes(self) -> dict[str, Any]:
+        """Those of the published model. A run that resumes after its last round reads them."""
+        return read_tensors(self.folder.model_file, arrays=False)[1]
+
+    @cached_property
+    def _best_validation(self) -> float:
+        return best_of(self.folder).get("validation_accuracy", -1)
 
     def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
@@ -128,7 +138,8 @@ class Recorder:
             self._publish(checkpoint, bias, figures["validation_accuracy"])
         record = {"round": number} | figures | facts | {"train_loss": None}
         ours = {*record, *FIGURES, "note"} - {"train_loss"}  # which no client may overwrite
-        record |= {"client_" * (name in ours) + name: value for name, value in metrics.items()}
+        for name, value in metrics.items():
+            record[f"client_{name}" if name in ours else name] = value
         self.folder.commit(checkpoint, record, [self.row(number, row) for row in decisions])
         note_progress(self.folder, record)
         if config.tensorboard:
@@ -148,13 +159,13 @@ class Recorder:
             "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
             "validation_accuracy": validation,
         }
-        if validation is not None and validation > best_of(self.folder).get(
-            "validation_accuracy", -1
-        ):
+        if validation is not None and validation > self._best_validation:
             write_tensors(self.folder.best_file, model, notes)
+            self._best_validation = validation
         if checkpoint.round == self.folder.config.rounds:
             model, notes = with_base(model_parts, model, notes)
         write_tensors(self.folder.model_file, model, notes)
+        self.published_notes = notes
 
     def row(self, number: int, row: Decision) -> list[Any]:
         verdict, hierarchy = row.verdict, self.hierarchy

@@ -215,7 +215,11 @@ def test_paths_are_relative_to_the_file_or_else_the_working_directory(tmp_path, 
 def test_every_preset_resolves_to_a_file_that_repeats_it(name, tmp_path):
     config = load_sweep(read_document(name), {})[-1]
     folder = RunFolder.create(tmp_path / "run", config)
-    assert load_config(read_document(folder.config_file), {}) == config == folder.config
+    assert (
+        load_config(read_document(folder.config_file), {})
+        == config
+        == RunFolder(folder.path).config
+    )
 
 
 def test_a_sweep_crosses_rows_with_the_grid_and_an_override_pins_its_key():

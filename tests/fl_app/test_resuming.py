@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from fl_app.errors import InputError
+from fl_app.experiment import data
 from fl_app.interface.commands import Commands
 from fl_app.interface.terminal import terminal
 from fl_app.report import page
@@ -34,6 +35,21 @@ def test_a_report_that_a_kill_left_outdated_is_written_again(simulate, tmp_path,
     assert folder.summary()["status"] == "completed"
     commands(tmp_path).resume(str(folder.path), None)
     assert "6 rounds" in report.read_text()
+
+
+def test_a_run_and_its_extension_each_federate_the_data_once(tmp_path, monkeypatch):
+    calls, split_data = [], data.split_data
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return split_data(*arguments)
+
+    monkeypatch.setattr(data, "split_data", counted)
+    monkeypatch.setattr(page, "write_report", lambda *arguments: None)
+    [folder] = commands(tmp_path).run("quickstart", {"rounds": 1}, str(tmp_path / "run"))
+    assert (folder.completed_rounds(), len(calls)) == (1, 1)
+    commands(tmp_path).resume(str(folder.path), 2)
+    assert (folder.completed_rounds(), len(calls)) == (2, 2)
 
 
 def test_a_second_command_is_refused_at_every_stage_and_writes_nothing(
