@@ -30,7 +30,7 @@ def split_named(name: str) -> str | None:
 
 
 def role_of_eval(splits: Collection[str | None]) -> str | None:
-    """An `eval` split is the test split or, beside one, the validation split."""
+    """An `eval` split is the test split. If there is one already, it is the validation split."""
     return next((split for split in ("test", "validation") if split not in splits), None)
 
 
@@ -47,7 +47,8 @@ def name_key(name: str) -> str:
     """As `folded`, for classes and clients, among which 1, 1.00 and TRUE are one."""
     key = folded(name)
     if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?", key):
-        return number[1] + number[2] + (f".{number[3]}" if number[3] else "")
+        sign, whole, fraction = number.groups()
+        return f"{sign}{whole}.{fraction}" if fraction else f"{sign}{whole}"
     return {"true": "1", "false": "0"}.get(key, key)
 
 

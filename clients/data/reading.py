@@ -10,6 +10,13 @@ Kind = Literal["numbers", "dates", "categories", "exact categories"]
 FEW_VALUES = 10
 """A column with more distinct values than this is many-valued."""
 
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MISSING = ("", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ERRORS)
+"""The cells, in lower case, that stand for a missing value."""
+
+GROUP_FIELD = "<data.group>"
+"""With `data.group`, each row has the number of its group in this field. It is no input."""
+
 
 class Reading(BaseModel, frozen=True):
     kinds: dict[str, Kind]

@@ -49,7 +49,7 @@ def split(
         held, rows = rows[held], rows[kept]
         return source.train[held]
 
-    # The same for every seed, so that tuning on one seed never sees another's test examples.
+    # The test split is the same for every seed, so that no seed tunes on another's test examples.
     test = source.test or hold_out(TEST_SHARE, derive(0, "test"), takes_latest=True)
     rng = derive(seed, "split")
     if source.validation and validation:
@@ -79,19 +79,20 @@ def hold_out_local_test(
 ) -> tuple[Indices, Indices]:
     """Those of a client's `rows` that it trains on, and those that it tests on.
 
-    There is at least one of each, unless it has a single example or a single group.
+    There is at least one of each, unless it has a single example or too few groups of its own.
     """
     count = min(len(rows) - 1, max(1, round(len(rows) * share))) if share else 0
     if count < 1:
         return rows, rows[:0]
-    rng = derive(seed, "local test", client)
-    held, kept = _divided(source, rows, count, rng, takes_latest=True)
+    candidates = rows
     if source.groups is not None and source.owners is not None:
         # A group that another client trains on would flatter this client's figures.
         elsewhere = source.groups[source.owners != source.owners[rows[0]]]
-        is_shared = np.isin(source.groups[rows[held]], elsewhere)
-        held, kept = held[~is_shared], np.append(kept, held[is_shared])
-    return rows[np.sort(kept)], rows[np.sort(held)]
+        candidates = rows[~np.isin(source.groups[rows], elsewhere)]
+    rng = derive(seed, "local test", client)
+    held, _ = _divided(source, candidates, count, rng, takes_latest=True)
+    is_held = np.isin(rows, candidates[held])
+    return rows[~is_held], rows[is_held]
 
 
 def _divided(
@@ -105,6 +106,7 @@ def _divided(
         return order[:count], order[count:]
     groups = rows if source.groups is None else source.groups[rows]
     _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+    # Each group gets a turn, and those with the earliest turns are held out.
     if times is None:
         turns = np.argsort(stratified_order(labels[first_rows], rng))[groups].astype(float)
     else:
@@ -112,6 +114,7 @@ def _divided(
         np.maximum.at(latest, groups, times)
         turns = -latest[groups]
     order = np.argsort(turns, kind="stable")
+    # The cut falls between two turns, as near to `count` as it can.
     cuts = np.flatnonzero(np.diff(turns[order])) + 1
     cut = cuts[np.abs(cuts - count).argmin()] if count and len(cuts) else 0
     held = order[:cut]

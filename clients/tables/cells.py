@@ -1,41 +1,48 @@
 """One column's cells as numbers, dates or categories."""
 
-import re
 import unicodedata
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype, is_bool, is_number
 
 from clients.data.names import folded, number_as_text, tidy
+from clients.data.reading import MISSING
 from clients.errors import DataError
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
-MISSING = ("", "?", "na", "n/a", "nan", "null", *_SPREADSHEET_ERRORS)
+OTHER_CURES = "Or add the column to data.drop or, if it holds codes, to data.categorical"
 
-_LONGEST_TEXT, _HEAD = 80, 1000
+_LONGEST_TEXT = 80
+_HEAD_ROWS = 1000
 _CURRENCIES = "".join(c for c in map(chr, range(0x2100)) if unicodedata.category(c) == "Sc")
-_SIGNS = f"[%{_CURRENCIES}' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_AROUND_DIGITS = f"[%{_CURRENCIES}' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _NUMBER = r"[-+]?(((\d+|[1-9]\d{0,2}(GROUP\d{3})+)(MARK\d*)?|MARK\d+)(e[-+]?\d+)?|inf(inity)?)"
 _NUMBERS = {
     ".": _NUMBER.replace("MARK", r"\.").replace("GROUP", ","),
     ",": _NUMBER.replace("MARK", ",").replace("GROUP", r"\."),
 }
+_WITH_UNIT = r"[<>~]?[-+]?[\d.,]*\d ?[^\d\s.,:-][^\d]{0,9}\d?"
+_IN_PARTS = r"[\d.,]+( ?[/:x] ?[\d.,]+)+( ?[a-z]+)?"
 _TIME = r"([ t,]+\d{1,2}:\d\d.*)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _YEAR_FIRST = rf"(19|20)\d\d(-(0\d|1[0-2])|[-/.]\d\d?[-/.]\d\d?{_TIME})"
 _YEAR_LAST = rf"(\d\d?)([-/.])(\d\d?)[-/.](?:\d\d|\d{{4}}){_TIME}"
 _WITH_MONTH = rf"(\d\d?[-. ]*{_MONTH}|{_MONTH} \d\d?)[-,. ]*(\d\d|\d{{4}}){_TIME}"
+_SHORT_YEAR = rf"((\d\d?[-/.]){{2}}|\d\d?[-. ]*{_MONTH}[-,. ]*|{_MONTH} \d\d?[-,. ]+)\d\d{_TIME}"
 
 
 class Cells:
-    """Each distinct value is parsed once. The column's index says where each row came from."""
+    """A column, whose index gives each row's file and line.
+
+    Each distinct value is parsed once. So the flags and texts here have one entry for each of the
+    `values`, and indexing them with `codes` gives one for each row.
+    """
 
     def __init__(self, name: str, column: pd.Series) -> None:
         self.name, self.column = name, column
@@ -62,15 +69,16 @@ class Cells:
 
     @cached_property
     def head(self) -> "Cells":
-        return Cells(self.name, self.column.iloc[:_HEAD])
+        return Cells(self.name, self.column.iloc[:_HEAD_ROWS])
 
     @cached_property
     def plain_numbers(self) -> Floats | None:
-        """A shortcut for a long column of measurements, whose decimal point is beyond doubt."""
+        """Each row's number, where the column is plain enough to skip the slower parsing."""
         if self.column.dtype.kind in "iuf":
             return self.column.to_numpy(np.float64, na_value=np.nan)
-        is_long_text = len(self.column) > _HEAD and isinstance(self.column.dtype, pd.StringDtype)
-        if not (is_long_text and "." in self.head.decimal_evidence):
+        if len(self.column) <= _HEAD_ROWS or not isinstance(self.column.dtype, pd.StringDtype):
+            return None
+        if "." not in self.head.decimal_evidence:
             return None
         try:
             texts = pa.array(self.column.mask(self.column.isin(["", "?", "NA"])))
@@ -81,9 +89,9 @@ class Cells:
     @cached_property
     def is_typed(self) -> Flags:
         """Where the file itself stores a number, so that no decimal mark applies."""
-        if pd.api.types.infer_dtype(self.values) == "string":
+        if infer_dtype(self.values) == "string":
             return np.zeros(len(self.values), bool)
-        return np.array([pd.api.types.is_number(v) and not is_bool(v) for v in self.values])
+        return np.array([is_number(value) and not is_bool(value) for value in self.values])
 
     @cached_property
     def spellings(self) -> pd.Series:
@@ -106,7 +114,7 @@ class Cells:
     def fits(self) -> dict[str, Flags]:
         """For each decimal mark, which values are numbers under it."""
         return {
-            mark: self._unsigned.str.fullmatch(pattern).to_numpy(bool) | self.is_typed
+            mark: self._bare.str.fullmatch(pattern).to_numpy(bool) | self.is_typed
             for mark, pattern in _NUMBERS.items()
         }
 
@@ -117,6 +125,11 @@ class Cells:
     @cached_property
     def is_date(self) -> Flags:
         return self.matching(f"({_YEAR_FIRST}|{_YEAR_LAST}|{_WITH_MONTH})")
+
+    @cached_property
+    def is_more_than_a_number(self) -> Flags:
+        """Such as `70 kg`, `120/80` and `14:35`."""
+        return self.matching(f"({_WITH_UNIT}|{_IN_PARTS})") & ~self.is_number
 
     def matching(self, pattern: str) -> Flags:
         return self.texts.str.fullmatch(pattern).to_numpy(bool)
@@ -129,7 +142,7 @@ class Cells:
 
     @cached_property
     def decimal_evidence(self) -> dict[str, str]:
-        """A cell that only `.` explains, one for `,`, and doubtful ones: `1.234` and `1,234`."""
+        """A cell that needs the decimal mark `.`, one that needs `,`, and ones that fit either."""
         if self.column.dtype.kind in "iuf":
             return {}
         if self.plain_numbers is not None:
@@ -150,7 +163,7 @@ class Cells:
         """A date with the `day` first, one with the `month` first, and one with `either`."""
         parts = self.texts.str.extract(f"^{_YEAR_LAST}$")
         first, second = (parts[n].astype("Float64").fillna(0).to_numpy(float) for n in (0, 2))
-        has_points = (parts[1].fillna("") == ".").to_numpy(bool)  # as in 01.02.2024
+        has_points = (parts[1].fillna("") == ".").to_numpy(bool)  # 01.02.2024 is always day first
         day, month = (first > 12) | (has_points & (second <= 12)), second > 12
         either = (first != second) & ~day & ~month
         return self._examples({"day": day, "month": month, "either": either})
@@ -166,11 +179,18 @@ class Cells:
         if self.plain_numbers is not None:
             return self.plain_numbers
         numbers = self._parsed(decimal)
+        if np.isnan(numbers[self.is_filled]).any() and self.is_more_than_a_number.any():
+            raise DataError(
+                f"column {self.name!r} has numbers with units or in several parts, but a model "
+                f"needs one bare number: {self.example(self.is_more_than_a_number)}. Write each "
+                f"part in a column of its own, in one unit. {OTHER_CURES}"
+            )
         self._refuse_strays(np.isnan(numbers), "numbers")
-        signs = self.texts[self.texts.str.contains(f"[%{_CURRENCIES}]")]
-        if len(found := set(signs.str.replace(f"[^%{_CURRENCIES}]", "", regex=True))) > 1:
-            raise DataError(f"column {self.name!r} mixes {' and '.join(sorted(found))}. Use one")
-        if "%" in found and divides_percents:
+        signs = set(self.texts.str.replace(f"[^%{_CURRENCIES}]", "", regex=True)) - {""}
+        if len(signs) > 1:
+            mixed = " and ".join(sorted(signs))
+            raise DataError(f"column {self.name!r} mixes {mixed}. Use one. {OTHER_CURES}")
+        if "%" in signs and divides_percents:
             is_percent = self.matching(".*%.*")
             self._refuse_strays(~is_percent & ~self.is_typed & (numbers != 0), "percentages")
             numbers[is_percent] /= 100
@@ -178,6 +198,11 @@ class Cells:
 
     def dates(self, day_first: bool) -> Floats:
         """In days since 1970."""
+        if (has_short_year := self.matching(_SHORT_YEAR)).any():
+            raise DataError(
+                f"column {self.name!r} has years of two digits, but those fit any century: "
+                f"{self.example(has_short_year)}. Write dates as 1947-12-31. {OTHER_CURES}"
+            )
         texts = self.spellings.where(self.is_date)
         times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
         days = _days(times)
@@ -197,13 +222,15 @@ class Cells:
         return np.array([text[:_LONGEST_TEXT] for text in texts], str)
 
     @cached_property
-    def _unsigned(self) -> pd.Series:
-        return self.texts.str.replace(_SIGNS, "", regex=True)
+    def _bare(self) -> pd.Series:
+        """Without currency signs, percent signs, and spaces or apostrophes between digits."""
+        return self.texts.str.replace(_AROUND_DIGITS, "", regex=True)
 
     def _parsed(self, decimal: str) -> Floats:
         """NaN where a value is no number."""
         is_written = self.fits[decimal] & ~self.is_typed
-        plain = self._unsigned[is_written].str.replace("," if decimal == "." else ".", "")
+        thousands = "," if decimal == "." else "."
+        plain = self._bare[is_written].str.replace(thousands, "")
         numbers = np.full(len(self.values), np.nan)
         numbers[is_written] = plain.str.replace(",", ".").to_numpy(object).astype(float)
         numbers[self.is_typed] = self.values[self.is_typed]
@@ -213,21 +240,10 @@ class Cells:
         if (strays := is_stray & self.is_filled).any():
             raise DataError(
                 f"column {self.name!r} holds {what}, but {self.example(strays)}. Correct it, or "
-                "write ? for a missing value. A column of codes goes into data.categorical"
+                f"write ? for a missing value. {OTHER_CURES}"
             )
-
-
-def is_bool(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
 
 
 def _days(times: pd.Series) -> Floats:
     days = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
     return days.to_numpy(np.float64, na_value=np.nan, copy=True)
-
-
-def are_plain_words(spellings: set[str]) -> bool:
-    """Whether these differ as `Male` and `MALE` do, and not as the genotypes `Aa` and `aa`."""
-    is_word = all(len(re.findall(r"[^\W\d_]", spelling)) > 2 for spelling in spellings)
-    words = [word for spelling in spellings for word in re.findall(r"[^\W\d_]+", spelling)]
-    return is_word and all(w.islower() or w.isupper() or w.istitle() for w in words)

@@ -2,7 +2,8 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,39 +12,40 @@ from numpy.typing import NDArray
 
 from clients.data.reading import FEW_VALUES, Kind, Reading
 from clients.errors import DataError
-from clients.tables.cells import Cells, Flags, are_plain_words
+from clients.tables.cells import OTHER_CURES, Cells, Flags
 
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^(patient|subject|participant)$)|[a-z](ID|Id)$")
 _ROW_NUMBER = re.compile(r"column \d+|unnamed: \d+|index|row|key", re.IGNORECASE)
-_WITH_UNIT = r"[<>~]?[-+]?[\d.,]*\d ?[^\d\s.,:-][^\d]{0,9}\d?"
+_LONG_NUMBER = r"([+(]*(\d[-() ]{0,2}){9,}(\.0)?|\d(\.\d+)?e\+1[5-9])"
+"""Nine digits or more. A spreadsheet writes a card's sixteen as 4.11111e+15."""
+_LEADING_ZERO = r"0\d[\d.]*"
 _FEWEST_ROWS = 30
 """In a shorter table, values that never repeat say nothing about their column."""
 
 
 def kind_of(cells: Cells, is_categorical: bool) -> Kind:
     if not (is_categorical or isinstance(cells.column.dtype, pd.CategoricalDtype)):
-        judged = cells if cells.plain_numbers is None else cells.head
-        if _mostly(judged, judged.is_number) and not judged.matching(r"0\d[\d.]*").any():
+        sample = cells if cells.plain_numbers is None else cells.head
+        if _mostly(sample, sample.is_number) and not sample.matching(_LEADING_ZERO).any():
             return "numbers"
         if cells.is_date.sum() > cells.is_filled.sum() / 2:
             return "dates"
-        has_unit = cells.matching(_WITH_UNIT) & ~cells.is_number
-        if has_unit.sum() > FEW_VALUES and _mostly(cells, has_unit):
-            raise DataError(
-                f"column {cells.name!r} has numbers with units, such as {cells.example(has_unit)}. "
-                "Write the bare numbers in one unit. A column of codes goes into data.categorical"
-            )
-    return "exact categories" if spelling_matters(cells, cells.categories(".")) else "categories"
+        is_measured = cells.is_more_than_a_number
+        if is_measured.sum() > FEW_VALUES and _mostly(cells, is_measured):
+            return "numbers"  # reading them as such then refuses them, and says how to mend them
+    if rival_spellings(cells, cells.categories(".")):
+        return "exact categories"
+    return "categories"
 
 
 def _mostly(cells: Cells, fits: Flags) -> bool:
-    """A few words among many numbers are mistakes, which reading the column then names."""
+    """Whether the values that do not fit are so few that they are probably mistakes."""
     strays = np.sum(cells.is_filled & ~fits)
     return bool(strays == 0 or fits.sum() > max(FEW_VALUES, 2 * strays))
 
 
-def spelling_matters(cells: Cells, keys: NDArray[Any]) -> set[str]:
-    """Spellings that share a key, stand in one file, and are not plainly one word typed twice."""
+def rival_spellings(cells: Cells, keys: NDArray[Any]) -> set[str]:
+    """Values of one file that share a key and yet seem to differ in meaning, as `Aa` and `aa`."""
     is_twin = pd.Series(keys).duplicated(keep=False).to_numpy() & cells.is_filled
     if not is_twin.any():
         return set()
@@ -53,25 +55,42 @@ def spelling_matters(cells: Cells, keys: NDArray[Any]) -> set[str]:
     groups = pd.Series(spellings[codes]).groupby([files, keys[codes]]).unique()
     twins = [set(group) for group in groups if len(group) > 1]
     # Where one word comes in two spellings, as Yes and YES, the column was typed loosely.
-    return set() if not twins or any(map(are_plain_words, twins)) else twins[0]
+    if not twins or any(map(_are_one_word, twins)):
+        return set()
+    return twins[0]
+
+
+def _are_one_word(spellings: set[str]) -> bool:
+    """Whether these differ as `Male` and `MALE` do, and not as the genotypes `Aa` and `aa`."""
+    letter = r"[^\W\d_]"
+    if any(len(re.findall(letter, spelling)) < 3 for spelling in spellings):
+        return False
+    words = re.findall(f"{letter}+", " ".join(spellings))
+    return all(word.islower() or word.isupper() or word.istitle() for word in words)
 
 
 def why_no_input(cells: Cells, is_whole: bool) -> str | None:
     """Why a column is left out by default, if it is."""
     numbers = pd.to_numeric(pd.Series(cells.head.values), errors="coerce").to_numpy(float)
-    if (numbers[np.isfinite(numbers)] % 1).any() and len(numbers) > 2:  # measurements
+    has_fractions = (numbers[np.isfinite(numbers)] % 1).any()
+    if has_fractions and len(numbers) > 2:
         return None
-    filled, distinct = np.sum(cells.is_filled[cells.codes]), cells.is_filled.sum()
-    if is_whole and (distinct == 0 or (distinct == 1 and filled == len(cells.codes) > 1)):
-        return "is the same in every row" if distinct else "is empty"
-    if _ID.search(cells.name) and distinct > FEW_VALUES:
+    filled_rows, distinct = np.sum(cells.is_filled[cells.codes]), cells.is_filled.sum()
+    if is_whole and distinct == 0:
+        return "is empty"
+    if is_whole and distinct == 1 and filled_rows == len(cells.codes) > 1:
+        return "is the same in every row"
+    if looks_like_id(cells.name) and distinct > FEW_VALUES:
         return "is an id"
-    if filled >= _FEWEST_ROWS and _numbers_the_rows(cells):
+    if cells.matching(_LONG_NUMBER)[cells.codes].sum() > 0.9 * filled_rows:
+        return "looks like card or phone numbers"
+    if filled_rows < _FEWEST_ROWS:
+        return None
+    hardly_repeats = distinct > 0.9 * filled_rows
+    if _numbers_the_rows(cells) or (hardly_repeats and _ROW_NUMBER.fullmatch(cells.name)):
         return "numbers the rows"
-    if filled >= _FEWEST_ROWS and distinct > 0.9 * filled:
-        if _ROW_NUMBER.fullmatch(cells.name):
-            return "numbers the rows"
-        is_text = ~(cells.is_number | cells.is_date | cells.matching(_WITH_UNIT))
+    if hardly_repeats:
+        is_text = ~(cells.is_number | cells.is_date | cells.is_more_than_a_number)
         if is_text[cells.is_filled].mean() > 0.5:
             return "is an id or free text"
     return None
@@ -103,23 +122,38 @@ def as_arrays(
     numeric = [cells for name, cells in columns.items() if reading.kinds[name] == "numbers"]
     dated = [cells for name, cells in columns.items() if reading.kinds[name] == "dates"]
     decimal = _decimal_mark(numeric, separator, decimal, reading.decimal)
-    day_first = _day_first(dated, reading.day_first)
+    day_first, refusals = None, list[str]()
+    with _collecting(refusals):
+        day_first = _day_first(dated, reading.day_first)
     arrays: dict[str, NDArray[Any]] = {}
     for name, cells in columns.items():
-        match reading.kinds[name]:
-            case "numbers":
-                arrays[name] = cells.numbers(decimal or ".", not reading.is_format_2)
-            case "dates":
-                arrays[name] = cells.dates(bool(day_first))
-            case kind:
-                texts = cells.categories(decimal or ".", kind == "exact categories")
-                arrays[name] = texts[cells.codes]
+        with _collecting(refusals):
+            match reading.kinds[name]:
+                case "numbers":
+                    arrays[name] = cells.numbers(decimal or ".", not reading.is_format_2)
+                case "dates":
+                    arrays[name] = cells.dates(bool(day_first))
+                case kind:
+                    texts = cells.categories(decimal or ".", kind == "exact categories")
+                    arrays[name] = texts[cells.codes]
+    if refusals:
+        raise DataError(".\n".join(refusals))
     return arrays, reading.model_copy(update={"decimal": decimal, "day_first": day_first})
+
+
+@contextmanager
+def _collecting(refusals: list[str]) -> Iterator[None]:
+    """So that one attempt names every column that needs mending."""
+    try:
+        yield
+    except DataError as error:
+        refusals.append(str(error))
 
 
 def _decimal_mark(
     columns: list[Cells], separator: str | None, setting: str | None, earlier: str | None
 ) -> str | None:
+    """The cells decide if they can, then `data.decimal`, then what `earlier` files showed."""
     found = ChainMap(*(cells.decimal_evidence for cells in columns))
     if "." in found and "," in found:
         raise DataError(f"{found['.']}, but {found[',']}. Use one decimal mark")
@@ -127,8 +161,10 @@ def _decimal_mark(
         return "." if "." in found else ","
     if setting or not found:
         return setting or earlier
-    # Whoever writes decimal commas separates the cells by semicolons, and hardly ever by commas.
-    if "1,234" not in found and (separator == "," or (separator != ";" and not earlier)):
+    # Only cells such as 1.234 and 1,234 are left. Decimal commas go with semicolons between the
+    # cells, and hardly ever with commas.
+    suggests_point = separator == "," or (separator != ";" and not earlier)
+    if suggests_point and "1,234" not in found:
         return "."
     if earlier:
         return earlier
@@ -140,7 +176,7 @@ def _decimal_mark(
 
 def _day_first(columns: list[Cells], earlier: bool | None) -> bool | None:
     found = ChainMap(*(cells.order_evidence for cells in columns))
-    cure = "Write dates as 2024-12-31"
+    cure = f"Write dates as 2024-12-31. {OTHER_CURES}"
     if "day" in found and "month" in found:
         raise DataError(f"{found['day']}, but {found['month']}. {cure}")
     if "day" in found or "month" in found:

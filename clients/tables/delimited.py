@@ -32,31 +32,37 @@ def read_lines(
     top = list(islice(rows, MOST_TITLE_ROWS))
     position, remarks = find_header([row for _, row in top], wanted)
     header, body = top[position][1], chain(top[position + 1 :], rows)
-    numbers, widths, is_checked, pieces = [], [], [], []
-    while batch := list(islice(body, _ROWS_AT_ONCE)):  # as Python's strings they are too large
-        numbers += [number for number, _ in batch]
+    line_numbers, widths, is_checked, pieces = [], [], [], []
+    # Python's strings take much memory, so a few rows at a time move into Arrow's.
+    while batch := list(islice(body, _ROWS_AT_ONCE)):
+        line_numbers += [number for number, _ in batch]
         widths += [len(row) for _, row in batch]
-        # A lone cell is a footnote. It has no label, so it is named among the skipped rows.
+        # An empty row or a footnote may have any width. Having no label, it is skipped later.
         is_checked += [len(row) > 1 and any(row) for _, row in batch]
         pieces.append(pa.array([cell for _, row in batch for cell in row], pa.large_string()))
     cells = pa.chunked_array(pieces, pa.large_string()).combine_chunks()
-    counts = pd.Series(widths, pd.Index(numbers, name="line"), dtype=int)
+    counts = pd.Series(widths, pd.Index(line_numbers, name="line"), dtype=int)
     checked = counts[np.array(is_checked, bool)]
-    width = int(checked.mode().min()) if len(checked) else len(header)
-    starts = (counts.cumsum() - counts).to_numpy()
-    columns = (cells.take(pa.array(starts + n, mask=counts.to_numpy() <= n)) for n in range(width))
-    frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, columns))), counts.index)
+    usual_width = int(checked.mode().min()) if len(checked) else len(header)
+    row_starts = (counts.cumsum() - counts).to_numpy()
+    columns = {}
+    for n in range(usual_width):
+        positions = pa.array(row_starts + n, mask=counts.to_numpy() <= n)
+        columns[n] = pd.arrays.ArrowStringArray(cells.take(positions))
+    frame = pd.DataFrame(columns, counts.index)
     return frame.set_axis(_names(header, frame, checked), axis=1), remarks
 
 
 def _names(header: list[str], frame: pd.DataFrame, widths: pd.Series) -> list[str]:
     """A name for each column, once every row is known to have that many cells."""
     width = frame.shape[1]
-    if (frame.iloc[:, len(header) :].fillna("") != "").any(axis=None):
-        if width == len(header) + 1 and frame[0].is_unique and len(frame) > 1:
+    has_cells_beyond_header = (frame.iloc[:, len(header) :].fillna("") != "").any(axis=None)
+    if has_cells_beyond_header:
+        if width == len(header) + 1 and frame[0].dropna().is_unique and len(frame) > 1:
             header = ["", *header]  # R writes no name above its row names
         width = len(header)
-    width = max([width, *(n for n, name in enumerate(header, 1) if name.strip())])
+    last_named = max((n for n, name in enumerate(header, 1) if name.strip()), default=0)
+    width = max(width, last_named)
     if len(odd := widths[widths != width]):
         raise DataError(
             f"line {odd.index[0]} has {odd.iloc[0]} cells where {width} are expected, so its "
@@ -66,15 +72,14 @@ def _names(header: list[str], frame: pd.DataFrame, widths: pd.Series) -> list[st
 
 
 def _parsed_rows(lines: Sequence[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the line on which it begins. An empty line is no row."""
+    """Each row with the line on which it begins. An empty line is a row with no cells."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     start = 1
     try:
         for row in reader:
             if reader.line_num > start:
                 _refuse_open_quote(lines[start - 1 : reader.line_num], start, len(row), separator)
-            if row and row != [""]:
-                yield start, row
+            yield start, row
             start = reader.line_num + 1
     except csv.Error as error:
         raise DataError(

@@ -1,9 +1,12 @@
-"""One table's file as a DataFrame. Which files are tables can be asked without importing pandas."""
+"""One table's file as a DataFrame. pandas is imported late, since `is_table` runs at start-up."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from clients.data.names import folded, listed, tidy
 from clients.data.options import ReadOptions
@@ -14,9 +17,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PLAIN_TEXT = (".txt", ".data", ".dat")
-"""Endings that a table may have, and a note beside the tables too."""
+"""A file with one of these endings may be a table, or only a note beside the tables."""
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_CSV, _PARQUET = (".csv", ".tsv", ".tab", *PLAIN_TEXT), (".parquet", ".pq")
+_CSV = (".csv", ".tsv", ".tab", *PLAIN_TEXT)
+_PARQUET = (".parquet", ".pq")
 
 
 @dataclass
@@ -108,17 +112,22 @@ def _text(file: Path, encoding: str, wanted: Collection[str]) -> Table:
     return Table(str(file), _named(_without_empty_end(frame)), separator, remarks)
 
 
+def filled_cells(frame: "pd.DataFrame") -> NDArray[np.bool_]:
+    return frame.astype("string").fillna("").ne("").to_numpy(bool)
+
+
 def _without_empty_end(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """A spreadsheet saves rows that were once in use."""
-    is_filled = (frame.notna() & (frame != "")).any(axis=1).to_numpy(bool)
-    return frame.iloc[: is_filled.nonzero()[0].max(initial=-1) + 1]
+    """A spreadsheet also saves the empty rows below its table that were once in use."""
+    filled_rows = np.flatnonzero(filled_cells(frame).any(axis=1))
+    return frame.iloc[: filled_rows.max(initial=-1) + 1]
 
 
 def _named(frame: "pd.DataFrame") -> "pd.DataFrame":
     """With a name of its own for each column, and without those that are nameless and empty."""
     names = {}
     for n, given in enumerate(frame.columns):
-        name = tidy(str(int(given) if isinstance(given, float) and given % 1 == 0 else given))
+        is_whole_number = isinstance(given, float) and given % 1 == 0  # a sheet's 2024 is 2024.0
+        name = tidy(str(int(given) if is_whole_number else given))
         if name or frame.iloc[:, n].dropna().astype(str).str.strip().any():
             names[n] = name or f"column {n + 1}"
     seen = set()

@@ -22,19 +22,32 @@ def table_files(path: Path) -> list[TableFile]:
     if not path.is_dir():
         return [TableFile(path, "train")] if is_table(path) else []
 
-    def visible(folder: Path) -> list[Path]:
-        return sorted(folder.glob("[!.~]*"), key=lambda entry: naturally(entry.name))
-
-    entries = [entry for entry in visible(path) if entry.name != "runs"]
-    sites = [file for e in entries if e.name.lower() == "clients" for file in visible(e)]
-    files = [TableFile(file, "train", file.stem) for file in sites if _is_client(file)]
-    tables = [e for e in entries if is_table(e) and (e.suffix not in PLAIN_TEXT or _role(e))]
-    roles = [_role(table) if len(tables) > 1 or files else "train" for table in tables]
-    nested = (file for folder in entries for file in folder.rglob("*.*"))
-    if tables and not files and any(EXTENSIONS.fullmatch(file.suffix) for file in nested):
-        return []  # lists of labels beside folders of images
+    entries = [entry for entry in _visible(path) if entry.name != "runs"]
+    site_files = [
+        TableFile(file, "train", file.stem)
+        for folder in entries
+        if folder.name.lower() == "clients"
+        for file in _visible(folder)
+        if _is_client(file)
+    ]
+    tables = [
+        entry
+        for entry in entries
+        if is_table(entry) and (entry.suffix not in PLAIN_TEXT or _role(entry))
+    ]
+    if tables and not site_files:
+        nested = (file for folder in entries for file in folder.rglob("*.*"))
+        if any(EXTENSIONS.fullmatch(file.suffix) for file in nested):
+            return []  # lists of labels beside folders of images
+        if len(tables) == 1:
+            return [TableFile(tables[0], "train")]
+    roles = list(map(_role, tables))
     roles = [role_of_eval(roles) if role == "eval" else role for role in roles]
-    return [*files, *map(TableFile, tables, roles)]
+    return [*site_files, *map(TableFile, tables, roles)]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.~]*"), key=lambda entry: naturally(entry.name))
 
 
 def _is_client(file: Path) -> bool:
@@ -42,5 +55,6 @@ def _is_client(file: Path) -> bool:
 
 
 def _role(table: Path) -> str | None:
+    """The split that its name gives, or any word in it, as in `KDDTrain+`."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", table.stem)
     return next(filter(None, map(split_named, [table.stem, *words])), None)

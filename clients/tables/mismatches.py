@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clients.data.examples import DataSet, Indices
-from clients.data.names import listed
-from clients.tables.spec import Categories, Numbers, Rows, TableSpec
+from clients.data.reading import FEW_VALUES
+from clients.tables.spec import Categories, Numbers, Rows, TableSpec, input_names, is_empty
 
 DIFFERENCES = {
     "categories": "has other categories or spellings",
@@ -18,11 +18,13 @@ DIFFERENCES = {
     "empty": "is empty",
 }
 
-_FEWEST_ROWS, _MOST_ROWS, _FOLDS = 10, 2_000, 10
+_FEWEST_ROWS = 10
+_MOST_REFERENCE_ROWS = 2_000
+_FOLDS = 10
 _TAIL = 1.55
 """A rank beyond this is among the lowest or highest twentieth."""
 _UNIT_RATIO = 1.8
-"""Below that of pounds to kilograms, which is the smallest between common units."""
+"""Just below 2.2, the ratio of pounds to kilograms and the smallest between common units."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,14 @@ def mismatches(spec: TableSpec, rows: Rows) -> list[Mismatch]:
         filled = cells[~is_empty(cells)]
         if len(cells) >= _FEWEST_ROWS and not len(filled):
             found.append(Mismatch(column.name, "empty"))
-        # A column with one value says which site this is, and a site may well be of another time.
+        # A column with a single value probably names the site, and is meant to differ.
         if len(filled) < _FEWEST_ROWS or (filled == filled[0]).all():
             continue
         if isinstance(column, Categories):
-            if _is_unknown(column, filled).mean() > 0.5:
+            # Many values are names or codes of the site's own, and not other spellings.
+            if column.is_unknown(filled).mean() > 0.5 and len(np.unique(filled)) <= FEW_VALUES:
                 found.append(Mismatch(column.name, "categories"))
-        elif spec.reading.kinds[column.name] != "dates":
+        elif spec.reading.kinds[column.name] != "dates":  # sites may well cover other years
             found += _other_scale(column, filled)
     return found
 
@@ -73,40 +76,49 @@ def mismatches_by_client(source: DataSet) -> dict[int, list[Mismatch]]:
     """For a simulation whose table names its clients."""
     if source.owners is None or not source.train.are_rows or len(source.clients) < 2:
         return {}
-    rows, owners, found = source.train.inputs, source.owners, {}
+    rows, owners = source.train.inputs, source.owners
     order = np.argsort(owners, kind="stable")
     own_rows: list[Indices] = np.split(order, np.cumsum(np.bincount(owners))[:-1])
+    expected = [
+        Mismatch(name, "categories") for name in input_names(rows) if _is_local(rows[name], owners)
+    ]
+    found = {}
     for fold in range(min(_FOLDS, len(own_rows))):
         # Validation rows that are drawn from the clients have each client's own spellings among
-        # them. A client is then held against other clients' rows.
+        # them. So without a validation file, a client is held against the other clients' rows.
         others = source.validation.inputs if source.validation else rows[owners % _FOLDS != fold]
-        others = others[:: 1 + len(others) // _MOST_ROWS]
+        others = others[:: 1 + len(others) // _MOST_REFERENCE_ROWS]
         reference = TableSpec.fit(others, others, source.reading)
         for client in range(fold, len(own_rows), _FOLDS):
-            found[client] = mismatches(reference, rows[own_rows[client]])
+            differences = mismatches(reference, rows[own_rows[client]])
+            found[client] = [each for each in differences if each not in expected]
     return {client: found[client] for client in sorted(found) if found[client]}
 
 
-def odd_cells(spec: TableSpec, rows: Rows) -> Iterator[str]:
+def _is_local(cells: NDArray[Any], owners: Indices) -> bool:
+    """Whether each site has categories of its own in this column, as with its doctors."""
+    if cells.dtype.kind != "U":
+        return False
+    is_filled = cells != ""
+    texts, positions = np.unique(cells[is_filled], return_inverse=True)
+    if owners.max() == 1 and len(texts) <= FEW_VALUES:
+        return False  # two sites that share no category may simply spell them differently
+    pairs = np.unique(np.c_[positions, owners[is_filled]], axis=0)
+    is_at_one_site = np.bincount(pairs[:, 0])[positions] == 1
+    return bool(is_at_one_site.sum() > 0.9 * len(positions))
+
+
+def odd_cells(spec: TableSpec, rows: Rows, row_numbers: Indices) -> Iterator[str]:
     """For `predict`: a remark on each column with missing values or with unknown ones."""
     for column, cells in zip(spec.columns, spec.cells_in(rows), strict=True):
         if isinstance(column, Numbers):
             is_odd = (cells < column.values[0]) | (cells > column.values[-1])
             what = "a value unlike any known"
         else:
-            is_odd = _is_unknown(column, cells)
-            what = f"another category than {listed(filter(None, column.values), 10)}"
+            is_odd, what = column.is_unknown(cells), "an unknown category"
         for marked, how in ((is_empty(cells), "no value"), (is_odd, what)):
             if marked.any():
                 yield (
                     f"{column.name} has {how} in {marked.sum():,} of {len(rows):,} rows, "
-                    f"first in row {marked.argmax() + 1}."
+                    f"first in row {row_numbers[marked.argmax()]}."
                 )
-
-
-def is_empty(cells: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.isnan(cells) if cells.dtype.kind == "f" else cells == ""
-
-
-def _is_unknown(column: Categories, cells: NDArray[Any]) -> NDArray[np.bool_]:
-    return (column.codes(cells) >= column.width) & column.is_complete

@@ -12,12 +12,13 @@ from clients.tables.reader import read_tables
 
 def nsl_kdd(folder: Path, reading: Reading | None = None, /) -> DataSet:
     homes = (folder / "nsl-kdd", folder / "tables/nsl-kdd", folder)
-    if not (home := next((home for home in homes if (home / "train.csv").exists()), None)):
+    found = [home for home in homes if (home / "train.csv").exists()]
+    if not found:
         raise DataError(
             f"NSL-KDD is not at {homes[0]}, and is not downloaded for you. Get it from "
             "https://www.unb.ca/cic/datasets/nsl.html, and save KDDTrain+_20Percent and KDDTest+ "
             "there as train.csv and test.csv: with a header, without the difficulty, and with a "
             "column `label` of normal, dos, probe, r2l or u2r. Or set data.dir to a copy"
         )
-    files = [TableFile(home / f"{split}.csv", split) for split in ("train", "test")]
+    files = [TableFile(found[0] / f"{split}.csv", split) for split in ("train", "test")]
     return read_tables(files, ReadOptions(reading=reading))

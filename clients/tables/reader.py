@@ -1,6 +1,6 @@
 """Tables as a data set. Each row and column is either used, or named in a remark."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,38 +9,38 @@ import pandas as pd
 from clients.data.examples import DataSet, Examples, Indices
 from clients.data.names import folded, listed, refuse_if_not_text
 from clients.data.options import ReadOptions
-from clients.data.reading import Reading
+from clients.data.reading import FEW_VALUES, GROUP_FIELD, Reading
 from clients.errors import DataError
 from clients.tables import labels
 from clients.tables.cells import Floats
 from clients.tables.columns import is_repeating_id, kind_of, looks_like_id, why_no_input
 from clients.tables.files import WORKBOOKS, Table, read_table
 from clients.tables.folders import TableFile
+from clients.tables.labels import Places
 from clients.tables.rows import Columns
-from clients.tables.skipping import keep_labelled, skip_headers_and_totals
+from clients.tables.skipping import headers_and_totals, skip, skip_unlabelled
+from clients.tables.suspects import sentinel_remarks
 
 
 def read_tables(files: Sequence[TableFile], options: ReadOptions) -> DataSet:
     remarks: list[str] = []
-    label = options.label or "label"
     tables = _opened(files, options, remarks)
-    is_exact = _is_categorical(label, options)
-    if not (is_exact or _is_format_2(options)):
-        labels.refuse_doubtful_classes(Columns(list(tables.values()))[label])
-    keep_labelled(list(tables.values()), label, is_exact, remarks)
-    everything = Columns(list(tables.values()))
-    classes, targets, merged = labels.numbered(everything[label], "class", is_exact)
-    if not options.reading or (options.is_whole and not _is_format_2(options)):
-        labels.refuse_quantity(everything[label], targets, is_exact)
-    reading, unused = _reading(everything, options, remarks)
-    rows, reading = everything.rows(reading, options.decimal)
-
-    split = np.repeat([file.split for file in tables], [len(t.frame) for t in tables.values()])
-    train, validation, test = (
-        Examples(rows, targets)[split == name] for name in ("train", "validation", "test")
-    )
+    columns = Columns(list(tables.values()))
     training = {file: table for file, table in tables.items() if file.split == "train"}
+    splits = np.repeat([str(file.split) for file in tables], [len(t.frame) for t in columns.tables])
     clients, owners = _clients(training, options, remarks)
+    places = splits.astype(object)  # a training row's client if it has one, and else its split
+    if owners is not None:
+        places[splits == "train"] = np.array(clients, object)[owners]
+    classes, targets = _classes(columns, splits, places, options, remarks)
+    reading, unused = _reading(columns, options, remarks)
+    groups = _groups(columns, splits, places, options, remarks)
+    rows, reading = columns.rows(reading, options.decimal, groups)
+    remarks += sentinel_remarks(rows)
+    train, validation, test = (
+        Examples(rows, targets)[splits == name] for name in ("train", "validation", "test")
+    )
+    has_groups = groups is not None and all(t.find(options.group) for t in training.values())
     return DataSet(
         train=train,
         validation=validation or None,
@@ -48,11 +48,11 @@ def read_tables(files: Sequence[TableFile], options: ReadOptions) -> DataSet:
         classes=classes,
         owners=owners,
         clients=clients,
-        groups=_groups(tables, options),
+        groups=train.inputs[GROUP_FIELD] if has_groups else None,
         times=_times(Columns(list(training.values())), options),
         reading=reading,
         unused_columns=unused,
-        remarks=[*remarks, *merged],
+        remarks=remarks,
     )
 
 
@@ -68,7 +68,9 @@ def _is_format_2(options: ReadOptions) -> bool:
 def _opened(
     files: Sequence[TableFile], options: ReadOptions, remarks: list[str]
 ) -> dict[TableFile, Table]:
-    used, label = [file for file in files if file.split], options.label or "label"
+    """The tables, with only those rows that are examples."""
+    used = [file for file in files if file.split]
+    label = options.label or "label"
     if options.is_whole and "train" not in (file.split for file in used):
         raise DataError(
             f"none of {listed(file.path.name for file in files)} is called train. Name the tables "
@@ -92,16 +94,43 @@ def _opened(
                     f"{file.path} has no column {name!r}. Set data.{setting} to one of: "
                     f"{listed(table.frame, 60)}"
                 )
-        skip_headers_and_totals(table, label)
-        remarks += [r if len(used) == 1 else f"{file.path.name}: {r}" for r in table.remarks]
+        skip(table, headers_and_totals(table, label))
         tables[file] = table
+    is_exact = _is_categorical(label, options)
+    if not (is_exact or _is_format_2(options)):
+        labels.refuse_doubtful_classes(Columns(list(tables.values()))[label])
+    skip_unlabelled(list(tables.values()), label, is_exact)
+    for file, table in tables.items():
+        prefix = f"{file.path.name}: " if len(used) > 1 else ""
+        remarks += [prefix + remark for remark in table.remarks]
     return tables
+
+
+def _classes(
+    columns: Columns, splits: Places, places: Places, options: ReadOptions, remarks: list[str]
+) -> tuple[list[str], Indices]:
+    """The names of the classes, and each row's label."""
+    cells = columns[options.label or "label"]
+    is_exact = _is_categorical(cells.name, options)
+    classes, targets, merged = labels.numbered(cells, "class", is_exact)
+    remarks += merged
+    is_site = options.reading and not options.is_whole  # the server has chosen the classes
+    if is_site or _is_format_2(options):
+        return classes, targets
+    labels.refuse_quantity(cells, targets, is_exact)
+    if not is_exact:
+        is_training = splits == "train"
+        at_clients, clients = targets[is_training], places[is_training]
+        labels.refuse_separate_classes(cells, classes, at_clients, clients)
+        labels.refuse_separate_classes(cells, classes, targets, splits)
+        remarks += labels.lone_class_remarks(classes, at_clients, clients)
+    return classes, targets
 
 
 def _reading(
     columns: Columns, options: ReadOptions, remarks: list[str]
 ) -> tuple[Reading, list[str]]:
-    """Which columns are inputs, and those that only the reading in `options` keeps from it."""
+    """How each input column is read, and the columns that an earlier reading has no place for."""
     first = columns.tables[0]
     roles = (options.label or "label", options.client, options.group, *options.drop)
     taken = {folded(name) for name in roles if name}
@@ -124,14 +153,34 @@ def _reading(
     if not inputs:
         raise DataError(f"{first.source} has no column to learn from. {' '.join(remarks)}")
     kinds = {name: kind_of(columns[name], _is_categorical(name, options)) for name in inputs}
-    for name in first.frame if not options.group else ():
-        is_spare = name not in inputs and name != first.find(options.client)
-        if is_spare and looks_like_id(name) and is_repeating_id(Columns([first])[name]):
-            remarks.append(
+    reading = Reading(kinds=kinds)
+    remarks += _advice(columns, reading, options)
+    return reading, []
+
+
+def _advice(columns: Columns, reading: Reading, options: ReadOptions) -> Iterator[str]:
+    many_valued = [
+        name
+        for name, kind in reading.kinds.items()
+        if kind.endswith("categories")
+        and not _is_categorical(name, options)
+        and len(set(columns[name].categories(".")) - {""}) > FEW_VALUES
+    ]
+    if many_valued:
+        yield (
+            f"Read as many categories with no order: {listed(many_valued, 30)}. If a column names "
+            "people, add it to data.drop."
+        )
+    if options.group:
+        return
+    first = Columns(columns.tables[:1])
+    for name in filter(looks_like_id, first.tables[0].frame):
+        is_used = name in reading.kinds or name == first.tables[0].find(options.client)
+        if not is_used and is_repeating_id(first[name]):
+            yield (
                 f"Column {name!r} is an id that repeats. If it marks the rows of one person, set "
                 f"data.group: {name}. Else they fall into several splits, and flatter the accuracy."
             )
-    return Reading(kinds=kinds), []
 
 
 def _inputs_among(
@@ -183,6 +232,7 @@ def _as_before(
 def _clients(
     training: dict[TableFile, Table], options: ReadOptions, remarks: list[str]
 ) -> tuple[list[str], Indices | None]:
+    """The names of the clients, and the owner of each training row."""
     if options.client and options.is_whole:
         name, tables = options.client, list(training.values())
         is_exact = _is_categorical(name, options)
@@ -201,22 +251,34 @@ def _clients(
     return clients, owners
 
 
-def _groups(tables: dict[TableFile, Table], options: ReadOptions) -> Indices | None:
-    """The group of each training row. No group may be in two of the data's own splits."""
-    name = options.group
-    grouped = {file: table for file, table in tables.items() if table.find(name)}
-    if not (name and grouped):
+def _groups(
+    columns: Columns, splits: Places, places: Places, options: ReadOptions, remarks: list[str]
+) -> Indices | None:
+    """Each row's group. The rows of tables that lack the column all count as one group, -1."""
+    if not (name := options.group):
         return None
-    cells, is_exact = Columns(list(grouped.values()))[name], _is_categorical(name, options)
+    groups = np.full(len(splits), -1)
+    if not (tables := [table for table in columns.tables if table.find(name)]):
+        return groups
+    cells, is_exact = Columns(tables)[name], _is_categorical(name, options)
     labels.refuse_nameless(cells, "group", is_exact)
-    groups = labels.numbered(cells, "group", is_exact)[1]
-    split = np.repeat([file.split for file in grouped], [len(t.frame) for t in grouped.values()])
-    if count := (pd.Series(split).groupby(groups).nunique() > 1).sum():
+    is_known = np.concatenate([np.full(len(t.frame), bool(t.find(name))) for t in columns.tables])
+    groups[is_known] = labels.numbered(cells, "group", is_exact)[1]
+    is_training = splits == "train"
+    if not is_exact:
+        labels.refuse_reused_ids(cells, groups[is_training], places[is_training])
+    if count := _groups_in_several(splits[is_known], groups[is_known]):
         raise DataError(
             f"{count:,} values of {name!r} have rows in more than one of the tables train, val "
             "and test. Move the rows of each into one table, or give all rows as a single table"
         )
-    return groups[split == "train"]
+    if count := _groups_in_several(places[is_training], groups[is_training]):
+        remarks.append(f"{count:,} values of {name!r} are at several clients, so in no local test.")
+    return groups
+
+
+def _groups_in_several(places: Places, groups: Indices) -> int:
+    return int((pd.Series(places).groupby(groups).nunique() > 1).sum())
 
 
 def _times(training: Columns, options: ReadOptions) -> Floats | None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from clients.data.examples import Indices
 from clients.data.names import listed
-from clients.data.reading import Reading
+from clients.data.reading import GROUP_FIELD, Reading
 from clients.errors import DataError
 from clients.tables.cells import Cells
 from clients.tables.columns import as_arrays
@@ -41,7 +41,9 @@ class Columns:
                     f"{table.source} lacks {listed(missing)}. It has: {listed(table.frame, 30)}"
                 )
 
-    def rows(self, reading: Reading, decimal: str | None) -> tuple[NDArray[np.void], Reading]:
+    def rows(
+        self, reading: Reading, decimal: str | None, groups: Indices | None = None
+    ) -> tuple[NDArray[np.void], Reading]:
         """Also gives `reading` with the decimal mark and the order of dates that were found."""
         self.require(reading.kinds)
         parts = []
@@ -51,13 +53,12 @@ class Columns:
             columns = self if len(tables) == len(self.tables) else Columns(tables)
             cells = {name: columns[name] for name in reading.kinds}
             arrays, reading = as_arrays(cells, reading, separator, decimal)
-            parts.append(_as_fields(arrays))
-        return np.concatenate(parts), reading
-
-
-def _as_fields(arrays: dict[str, NDArray[Any]]) -> NDArray[np.void]:
-    count = len(next(iter(arrays.values())))
-    rows = np.empty(count, [(name, values.dtype) for name, values in arrays.items()])
-    for name, values in arrays.items():
-        rows[name] = values
-    return rows
+            parts.append(arrays)
+        fields = {name: np.concatenate([part[name] for part in parts]) for name in reading.kinds}
+        if groups is not None:
+            fields[GROUP_FIELD] = groups
+        count = sum(len(table.frame) for table in self.tables)
+        rows = np.empty(count, [(name, values.dtype) for name, values in fields.items()])
+        for name, values in fields.items():
+            rows[name] = values
+        return rows, reading

@@ -1,6 +1,6 @@
-"""Rows that are no examples. Each kind is taken out of its table, and counted in a remark."""
+"""Rows that are no examples. A run and `predict` skip the same ones, and name them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,57 +8,77 @@ import pandas as pd
 from clients.data.names import counted, folded, listed
 from clients.errors import DataError
 from clients.tables.cells import Flags
-from clients.tables.files import Table
+from clients.tables.files import Table, filled_cells
 from clients.tables.labels import is_named
 from clients.tables.rows import Columns
 
-_SUMMARY = r"(grand |sub-?)?totals?|sum|mean|average"
+TOTAL = r"(?i)\s*((grand |sub-?)?totals?|sum|mean|average)[ :]*"
+_MOST_FOOTNOTES = 10
 
 
-def skip_headers_and_totals(table: Table, label: str) -> None:
-    """Joining files repeats their header, and a spreadsheet often ends in a row of sums."""
-    frame = table.frame
-    if not len(frame):
-        return
-    cells = Columns([table])[label]
-    is_header = (cells.texts.map(folded) == folded(label)).to_numpy(bool)[cells.codes]
-    for row in np.flatnonzero(is_header):  # a class may be called as its column is
-        is_header[row] = sum(folded(str(frame[n].iloc[row])) == folded(n) for n in frame) > 1
+def headers_and_totals(table: Table, column: str) -> dict[str, Flags]:
+    """Joining files repeats their header, and a spreadsheet often ends in a row of sums.
+
+    `column` is any one that the table has. Only the rows that have its name there are looked at.
+    """
+    frame, cells = table.frame, Columns([table])[column]
+    is_header = (cells.texts.map(folded) == folded(column)).to_numpy(bool)[cells.codes]
+    for row in np.flatnonzero(is_header):  # one cell is not enough, as a class may have that name
+        names = sum(folded(str(cell)) == folded(name) for name, cell in frame.iloc[row].items())
+        is_header[row] = names >= min(2, frame.shape[1])
+    # Totals may be followed by empty rows and by footnotes, which fill one cell.
+    end = np.flatnonzero(~is_header)[-_MOST_FOOTNOTES:]
+    full_rows = end[filled_cells(frame.iloc[end]).sum(axis=1) > 1]
     is_total = np.zeros(len(frame), bool)
-    is_total[-1] = _ends_in_totals(frame[~is_header])
-    for skipped, why in ((is_header, "a repeated header"), (is_total, "totals")):
-        if skipped.any():
-            table.remarks.append(f"Skipped {_counted(frame.index, skipped)} with {why}.")
-    table.frame = frame[~is_header & ~is_total]
+    if len(full_rows):
+        last = full_rows[-1]
+        is_total[last] = _ends_in_totals(frame[~is_header].loc[: frame.index[last]])
+    return {"a repeated header": is_header, "totals": is_total}
+
+
+def rows_without_an_answer(table: Table, inputs: Collection[str]) -> dict[str, Flags]:
+    """For `predict`, whose rows have no label to tell examples from empty rows and footnotes."""
+    Columns([table]).require(inputs)
+    reasons = headers_and_totals(table, next(iter(inputs)))
+    is_filled = filled_cells(table.frame)
+    is_blank = ~is_filled[:, table.frame.columns.isin(list(map(table.find, inputs)))].any(axis=1)
+    if is_filled.shape[1] > 2:
+        is_blank |= ~is_filled[:, 1:].any(axis=1)
+    return reasons | {"no input": is_blank & ~reasons["totals"]}
+
+
+def skip(table: Table, reasons: Mapping[str, Flags]) -> None:
+    """Take these rows out of the table, with a remark for each reason."""
+    lines, is_kept = table.frame.index, np.ones(len(table.frame), bool)
+    for reason, is_skipped in reasons.items():
+        if is_skipped.any():
+            count, where = counted(is_skipped.sum(), "row"), listed(lines[is_skipped], 3)
+            table.remarks.append(f"Skipped {count} ({lines.name} {where}) with {reason}.")
+            is_kept &= ~is_skipped
+    table.frame = table.frame[is_kept]
 
 
 def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    if len(frame) < 5:
+    """Whether the last row alone has a word such as `Total`, or holds the sums of the others."""
+    if len(frame) < 3:
         return False
-    last = frame.iloc[-1].astype(str).str.strip(" :").str.lower()
-    for name in last.index[last.str.fullmatch(_SUMMARY).fillna(False)]:
-        if (frame[name].astype(str) == str(frame[name].iloc[-1])).sum() == 1:
+    above, last = frame.iloc[:-1], frame.iloc[-1].astype(str)
+    for name, word in last[last.str.fullmatch(TOTAL).fillna(False)].items():
+        # Further right, `average` may well be a category that no other row happens to have.
+        is_a_title = "total" in word.lower() or name == frame.columns[0]
+        if is_a_title and not (above[name].astype(str) == word).any():
             return True
     totals = pd.to_numeric(last, errors="coerce").dropna()
     for name, total in totals[totals != 0].items():
-        above = pd.to_numeric(frame[name].iloc[:-1], errors="coerce")
-        if (above != 0).sum() < 4 or not np.isclose(above.sum(), total, rtol=1e-3):
+        numbers = pd.to_numeric(above[name], errors="coerce")
+        if (numbers != 0).sum() < 4 or not np.isclose(numbers.sum(), total, rtol=1e-3):
             return False
     return bool((totals != 0).any())
 
 
-def keep_labelled(tables: Sequence[Table], label: str, is_exact: bool, remarks: list[str]) -> None:
-    cells = Columns(tables)[label]
-    is_labelled = is_named(cells, is_exact)[cells.codes]
-    if not is_labelled.any():
+def skip_unlabelled(tables: Sequence[Table], label: str, is_exact: bool) -> None:
+    for table in tables:
+        cells = Columns([table])[label]
+        skip(table, {f"no {label}": ~is_named(cells, is_exact)[cells.codes]})
+    if not any(len(table.frame) for table in tables):
         raise DataError(f"{tables[0].source} has no row with a {label}")
-    ends = np.cumsum([len(table.frame) for table in tables])
-    for table, kept in zip(tables, np.split(is_labelled, ends[:-1]), strict=True):
-        if not kept.all():
-            where = f" of {table.source}" if len(tables) > 1 else ""
-            remarks.append(f"Skipped {_counted(table.frame.index, ~kept)}{where} with no {label}.")
-            table.frame = table.frame[kept]
-
-
-def _counted(index: pd.Index, chosen: Flags) -> str:
-    return f"{counted(chosen.sum(), 'row')} ({index.name} {listed(index[chosen], 3)})"

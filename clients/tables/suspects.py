@@ -1,4 +1,4 @@
-"""Columns that flatter a model, since they give the label away."""
+"""Columns that can be read, but may mislead a model. Each gets a remark before round 1."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,17 +7,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clients.data.examples import Examples, Indices
-from clients.tables.mismatches import is_empty
+from clients.data.names import counted
+from clients.tables.spec import Rows, input_names, is_empty
 
-_MOST_ROWS, _FEWEST_ROWS = 20_000, 30
-_NEARLY_ALL, _BY_CHANCE = 0.97, 1e-6
+_MOST_ROWS = 20_000
+_FEWEST_ROWS = 30
+_NEARLY_ALL = 0.97
+_BY_CHANCE = 1e-6
+_SENTINELS = (-1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
+
+
+def sentinel_remarks(rows: Rows) -> Iterator[str]:
+    """Numbers such as -99, which programs write for a missing value."""
+    for name in input_names(rows):
+        column = rows[name]
+        if column.dtype.kind != "f":
+            continue
+        for value in np.unique(column[np.isin(column, _SENTINELS)]):
+            others = column[np.isfinite(column) & ~np.isin(column, _SENTINELS)]
+            if not (len(others) and (span := np.ptp(others))):
+                break
+            is_far_off = not others.min() - span <= value <= others.max() + span
+            is_the_only_negative = value < 0 <= others.min() and span > 1
+            if is_far_off or is_the_only_negative:
+                count = counted(np.sum(column == value), "row")
+                yield (
+                    f"Column {name!r} has {value:.0f} in {count}, which is read as a number. "
+                    "If it means a missing value, empty those cells."
+                )
 
 
 def suspect_columns(examples: Examples) -> Iterator[str]:
+    """Those that flatter the accuracy, since they give the label away."""
     if not examples.are_rows or len(examples) < _FEWEST_ROWS:
         return
     sample = examples[np.random.default_rng(0).permutation(len(examples))[:_MOST_ROWS]]
-    for name in sample.inputs.dtype.names or ():
+    for name in input_names(sample.inputs):
         column, cure = sample.inputs[name], "If it should not, add it to data.drop"
         empty = is_empty(column)
         if _recall_from(column, sample.labels) > _NEARLY_ALL:
@@ -30,17 +55,21 @@ def suspect_columns(examples: Examples) -> Iterator[str]:
 
 
 def _recall_from(column: NDArray[Any], labels: Indices) -> float:
-    """The mean recall of giving one half of the rows the label of the next value in the other."""
+    """How well this column alone predicts the label, as the mean recall over the classes.
+
+    Each row of the second half is given the label of the first half's row with the next value.
+    """
     half = len(labels) // 2
     order = np.argsort(column[:half], kind="stable")
-    guesses = labels[order[column[order].searchsorted(column[half:]).clip(max=half - 1)]]
-    truth = labels[half:]
+    neighbours = order[column[order].searchsorted(column[half:]).clip(max=half - 1)]
+    guesses, truth = labels[neighbours], labels[half:]
     counts = np.bincount(truth)
     recalls = np.bincount(truth, guesses == truth)[counts > 4] / counts[counts > 4]
     return float(recalls.mean()) if len(recalls) > 1 else 0.0
 
 
 def _marks_one_class(marked: NDArray[np.bool_], labels: Indices) -> bool:
+    """Whether nearly all the marked rows have one class, more often than chance explains."""
     if not marked.any():
         return False
     label = np.bincount(labels[marked]).argmax()

@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,11 @@ from clients.data.names import listed, printable
 from clients.data.npz import as_table
 from clients.data.options import ReadOptions
 from clients.errors import DataError
-from clients.specs import Task
+from clients.specs import InputSpec
 from clients.tables.files import Table, is_table, read_table, table_of
 from clients.tables.mismatches import odd_cells
 from clients.tables.rows import Columns
+from clients.tables.skipping import rows_without_an_answer, skip
 from clients.tables.spec import TableSpec
 from clients.training.plain import seeded
 from fl_app.errors import InputError, blaming
@@ -36,6 +37,15 @@ Location = str | os.PathLike[str]
 
 _VALUES_AT_ONCE = 100_000
 _GREY_LEVEL = 4 / 255
+"""One step of brightness, where pixels run from -2 to 2."""
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    prepared: NDArray[Any]
+    """For the model: one for each image or row that is not skipped."""
+    skipped: list[str]
+    """For each image or row, why it is skipped, or an empty text."""
 
 
 def predict(
@@ -49,7 +59,8 @@ def predict(
     """For each image or row: its `class`, its `probability`, and `p(name)` for every class.
 
     A run on a table or on arrays also takes a DataFrame or an array. It warns of inputs that are
-    missing, or unlike those of the run. `best` and `client` are as in `load_model`.
+    missing, or unlike those of the run. A row that is no example has a class such as
+    `skipped: totals`, and no probabilities. `best` and `client` are as in `load_model`.
     """
     model = load_model(folder, best=best, client=client)
     reading = model.task.spec.reading if isinstance(model.task.spec, TableSpec) else None
@@ -57,50 +68,63 @@ def predict(
     options = replace(options, encoding=encoding or options.encoding)
     with blaming():
         origins, inputs = _read(files, model, options)
-    task, batches = (
-        model.task,
-        torch.from_numpy(inputs).split(max(1, _VALUES_AT_ONCE // inputs[0].size)),
-    )
+    batch_size = max(1, _VALUES_AT_ONCE // inputs.prepared[0].size)
+    batches = torch.from_numpy(inputs.prepared).split(batch_size)
+    chances = np.full((len(origins), len(model.classes)), np.nan)
+    is_answered = np.array(inputs.skipped) == ""
     with torch.no_grad(), seeded(0):
-        chances = torch.cat([model.classify(batch.clone()) for batch in batches]).double().numpy()
-    likeliest = {
-        "class": [task.classes[label] for label in chances.argmax(axis=1)],
-        "probability": chances.max(axis=1),
-    }
-    each = {f"p({name})": chances[:, n] for n, name in enumerate(task.classes)}
+        # A model may change its input in place, and that could be the caller's own array.
+        answers = [model.classify(batch.clone()) for batch in batches]
+    chances[is_answered] = torch.cat(answers).numpy()
+    classes = [
+        f"skipped: {why}" if why else model.classes[label]
+        for label, why in zip(chances.argmax(axis=1), inputs.skipped, strict=True)
+    ]
+    likeliest = {"class": classes, "probability": chances.max(axis=1)}
+    each = {f"p({name})": chances[:, n] for n, name in enumerate(model.classes)}
     return pd.DataFrame(origins.to_dict("list") | likeliest | each, origins.index)
 
 
-def _read(
-    given: Any, model: PublishedModel, options: ReadOptions
-) -> tuple[pd.DataFrame, NDArray[Any]]:
+def _read(given: Any, model: PublishedModel, options: ReadOptions) -> tuple[pd.DataFrame, _Inputs]:
     """Where each input came from, and the inputs."""
-    task, spec = model.task, model.task.spec
+    spec = model.task.spec
     if isinstance(given, pd.DataFrame | np.ndarray):
         if isinstance(spec, ImageSpec):
             raise InputError("the run classifies image files, and not rows")
-        if isinstance(given, np.ndarray):
-            return pd.DataFrame(index=range(len(given))), _encoded(given, task, options)
-        rows = table_of(given, "the DataFrame") if isinstance(spec, TableSpec) else given.to_numpy()
-        return pd.DataFrame(index=given.index), _encoded(rows, task, options)
+        if isinstance(given, pd.DataFrame) and isinstance(spec, TableSpec):
+            inputs = _from_table(table_of(given, "the DataFrame"), spec, options)
+        else:
+            inputs = _from_array(np.asarray(given), spec)
+        index = given.index if isinstance(given, pd.DataFrame) else range(len(given))
+        return pd.DataFrame(index=index), inputs
     paths = [Path(file) for file in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not paths:
         raise InputError("there is nothing to classify")
     if isinstance(spec, ImageSpec):
-        if folders := [path for path in paths if path.is_dir()]:
-            raise InputError(f"{folders[0]} is a folder. Name its files, as in {folders[0]}/*")
-        images = np.concatenate([_prepared(path, model, spec) for path in paths])
-        is_blank = np.ptp(images.reshape(len(images), -1), axis=1) < 1.5 * _GREY_LEVEL
-        if is_blank.any() and math.prod(spec.shape) > 3:
-            blank = listed(map(printable, compress(paths, is_blank)))
-            warnings.warn(f"These images are blank on the run's scale: {blank}.", stacklevel=3)
-        return pd.DataFrame({"file": list(map(printable, paths))}), images
-    origins, parts = [], []
+        return pd.DataFrame({"file": list(map(printable, paths))}), _from_images(paths, model, spec)
+    origins, prepared, skipped = [], [], []
     for path in paths:
-        parts.append(_encoded(_rows_in(path, task, options), task, options))
-        numbers = 1 + np.arange(len(parts[-1]))
-        origins.append(pd.DataFrame({"file": printable(path), "row": numbers}))
-    return pd.concat(origins, ignore_index=True), np.concatenate(parts)
+        if is_table(path) and isinstance(spec, TableSpec):
+            inputs = _from_table(read_table(path, options, spec.reading.kinds), spec, options)
+        else:
+            inputs = _from_array(_array_in(path, spec), spec)
+        origins += [(printable(path), row + 1) for row in range(len(inputs.skipped))]
+        prepared.append(inputs.prepared)
+        skipped += inputs.skipped
+    return pd.DataFrame(origins, columns=["file", "row"]), _Inputs(
+        np.concatenate(prepared), skipped
+    )
+
+
+def _from_images(paths: list[Path], model: PublishedModel, spec: ImageSpec) -> _Inputs:
+    if folders := [path for path in paths if path.is_dir()]:
+        raise InputError(f"{folders[0]} is a folder. Name its files, as in {folders[0]}/*")
+    images = np.concatenate([_prepared(path, model, spec) for path in paths])
+    is_blank = np.ptp(images.reshape(len(images), -1), axis=1) < 1.5 * _GREY_LEVEL
+    if is_blank.any() and math.prod(spec.shape) > 3:  # a single pixel is always of one colour
+        blank = listed(map(printable, compress(paths, is_blank)))
+        warnings.warn(f"These images are blank on the run's scale: {blank}.", stacklevel=4)
+    return _Inputs(images, [""] * len(paths))
 
 
 def _prepared(file: Path, model: PublishedModel, spec: ImageSpec) -> NDArray[Any]:
@@ -110,31 +134,42 @@ def _prepared(file: Path, model: PublishedModel, spec: ImageSpec) -> NDArray[Any
     return model.preprocessing(torch.from_numpy(pixels)[None]).numpy()
 
 
-def _rows_in(file: Path, task: Task, options: ReadOptions) -> Table | NDArray[Any]:
-    if is_table(file) and options.reading:
-        table = read_table(file, options, options.reading.kinds)
-        for remark in table.remarks:
-            warnings.warn(remark, stacklevel=4)
-        return table
+def _array_in(file: Path, spec: InputSpec) -> NDArray[Any]:
     try:
         with file.open("rb") as stream:
             return np.lib.format.read_array(stream)
     except (OSError, ValueError) as error:
         raise DataError(
-            f"the run classifies {task.spec.describe()}, and {file} is none ({error})"
+            f"the run classifies {spec.describe()}, and {file} is none ({error})"
         ) from error
 
 
-def _encoded(given: Table | NDArray[Any], task: Task, options: ReadOptions) -> NDArray[Any]:
-    if not (count := len(given.frame if isinstance(given, Table) else given)):
+def _from_array(array: NDArray[Any], spec: InputSpec) -> _Inputs:
+    if not len(array):
         raise DataError("there is nothing to classify")
-    spec, labels = task.spec, np.zeros(count, np.int64)
-    if not isinstance(spec, TableSpec):
-        return spec.encode(Examples(np.array(given, np.float32), labels)).inputs
-    if isinstance(given, Table):
-        rows, _ = Columns([given]).rows(spec.reading, options.decimal)
+    if isinstance(spec, TableSpec):
+        array = as_table(array)
+        _warn(odd_cells(spec, array, 1 + np.arange(len(array))))
     else:
-        rows = as_table(given)
-    if remarks := list(odd_cells(spec, rows)):
-        warnings.warn("\n".join(remarks), stacklevel=4)
-    return spec.encode(Examples(rows, labels)).inputs
+        array = np.array(array, np.float32)
+    return _Inputs(_encoded(array, spec), [""] * len(array))
+
+
+def _from_table(table: Table, spec: TableSpec, options: ReadOptions) -> _Inputs:
+    reasons = rows_without_an_answer(table, spec.reading.kinds)
+    skipped = np.select(list(reasons.values()), list(reasons), "")
+    skip(table, reasons)
+    if not len(table.frame):
+        raise DataError("there is nothing to classify")
+    rows, _ = Columns([table]).rows(spec.reading, options.decimal)
+    _warn([*table.remarks, *odd_cells(spec, rows, 1 + np.flatnonzero(skipped == ""))])
+    return _Inputs(_encoded(rows, spec), skipped.tolist())
+
+
+def _encoded(rows: NDArray[Any], spec: InputSpec) -> NDArray[Any]:
+    return spec.encode(Examples(rows, np.zeros(len(rows), np.int64))).inputs
+
+
+def _warn(remarks: Iterable[str]) -> None:
+    if text := "\n".join(remarks):
+        warnings.warn(text, stacklevel=5)

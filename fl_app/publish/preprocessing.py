@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from clients.data.images import ImageSpec
+from clients.data.reading import MISSING
 from clients.specs import InputSpec
 from clients.tables.spec import (
     HASH_CODES,
+    MISSING_CODE,
+    SHORT_HASHES,
     Categories,
     Numbers,
     TableSpec,
@@ -22,6 +25,7 @@ class Preprocessing(nn.Module):
     """For arrays, which a model takes as they are."""
 
     free_axes: tuple[int, ...] = (0,)
+    """The axes of the input that may have any length."""
 
     def __init__(self, spec: InputSpec) -> None:
         super().__init__()
@@ -44,15 +48,13 @@ class ImagePreprocessing(Preprocessing):
 
     def __init__(self, spec: ImageSpec) -> None:
         super().__init__(spec)
+        # The values that are black and white. None if the run's images had 8 bits or mixed ranges.
         spans = set(spec.ranges.values())
         self.span = spans.pop() if len(spans) == 1 else None
 
     def forward(self, images: Tensor) -> Tensor:
-        if (
-            images.ndim != 4
-            or images.shape[3] != 3
-            or not (self.span or images.dtype == torch.uint8)
-        ):
+        is_rgb = images.ndim == 4 and images.shape[3] == 3
+        if not is_rgb or (images.dtype != torch.uint8 and not self.span):
             raise ValueError(
                 f"the model takes {self.describe()['dtype']} images as [image, height, width, 3], "
                 f"and got {images.dtype} in shape {list(images.shape)}"
@@ -89,45 +91,55 @@ def _windows(images: Tensor, axis: int, count: int) -> Tensor:
 
 
 class TablePreprocessing(Preprocessing):
-    """Takes [row, column]: numbers as they are, and each category's code."""
+    """Takes [row, column]: numbers as they are, each category's code, and NaN where one is missing.
 
-    sources: Tensor
-    kinds: Tensor
-    codes: Tensor
+    A number's rank is a piecewise linear function of it. It starts at the column's `lowest` rank,
+    and gains each segment's `rises` as the number passes along that segment's `widths`.
+    """
+
+    # [column, segment]
     knots: Tensor
     widths: Tensor
     rises: Tensor
+    # [column]
     lowest: Tensor
-    first_hashes: Tensor
+    is_categorical: Tensor
+    # [input]: the column that it comes from, what it shows, and the short hash that sets it
+    sources: Tensor
+    roles: Tensor
+    short_hashes: Tensor
 
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec)
-        self.spec, self.columns, self.hashed = spec, spec.columns, spec.hashed
+        self.spec, self.columns = spec, spec.columns
+        count = len(spec.columns)
         most = max((len(c.values) - 1 for c in spec.columns if isinstance(c, Numbers)), default=1)
-        knots, widths, rises = np.zeros((3, len(spec.columns), most))
-        lowest, inputs = np.zeros(len(spec.columns)), []
-        widths += 1
+        knots, rises = np.zeros((2, count, most), np.float32)
+        widths, lowest = np.ones_like(knots), np.zeros(count, np.float32)
+        inputs = []
         for n, column in enumerate(spec.columns):
-            if isinstance(column, Numbers):
-                used = np.s_[n, : len(column.values) - 1]
-                knots[used], widths[used] = column.values[:-1], np.diff(column.values)
-                rises[used], lowest[n] = np.diff(column.ranks), column.ranks[0]
-                inputs += [(n, _RANK, 0), (n, _MISSING, 0)][: column.width]
-            else:
-                inputs += [(n, _CATEGORY, code) for code in range(column.width)]
-        sources, kinds, codes = torch.tensor(inputs, dtype=torch.int64).reshape(-1, 3).T.clone()
-        self.register_buffer("sources", sources.clone())
-        self.register_buffer("kinds", kinds.clone())
-        floats = {
-            "codes": codes,
+            if isinstance(column, Categories):
+                inputs += [(n, _CATEGORY, short_hash) for short_hash in column.own_inputs]
+                continue
+            used = np.s_[n, : len(column.values) - 1]
+            knots[used], widths[used] = column.values[:-1], np.diff(column.values)
+            rises[used], lowest[n] = np.diff(column.ranks), column.ranks[0]
+            inputs.append((n, _RANK, 0))
+            if column.flags_missing:
+                inputs.append((n, _IS_MISSING, 0))
+        sources, roles, short_hashes = np.array(inputs, np.int64).reshape(-1, 3).T
+        buffers = {
             "knots": knots,
             "widths": widths,
             "rises": rises,
             "lowest": lowest,
-            "first_hashes": [c.width if c.kind == "categories" else np.inf for c in spec.columns],
+            "is_categorical": [isinstance(column, Categories) for column in spec.columns],
+            "sources": sources,
+            "roles": roles,
+            "short_hashes": short_hashes,
         }
-        for name, values in floats.items():
-            self.register_buffer(name, torch.as_tensor(values).float())
+        for name, values in buffers.items():
+            self.register_buffer(name, torch.from_numpy(np.array(values)))
 
     def forward(self, rows: Tensor) -> Tensor:
         if rows.ndim != 2 or rows.shape[1] != len(self.columns):
@@ -136,39 +148,50 @@ class TablePreprocessing(Preprocessing):
         is_missing = rows.isnan()
         passed = ((rows[..., None] - self.knots) / self.widths).clamp(0, 1)
         ranks = torch.where(is_missing, 0, self.lowest + (passed * self.rises).sum(2))
+        has_code = self.is_categorical & (rows >= 0)
+        codes = torch.where(has_code, rows, 0).long()
+        short_hashes = torch.where(has_code, codes % SHORT_HASHES, MISSING_CODE)
+        is_match = (short_hashes[:, self.sources] == self.short_hashes) & (self.roles == _CATEGORY)
         flags = torch.where(
-            self.kinds == _MISSING,
-            is_missing.float()[:, self.sources],
-            (rows[:, self.sources] == self.codes).float(),
+            self.roles == _IS_MISSING, is_missing.float()[:, self.sources], is_match.float()
         )
-        inputs = torch.where(self.kinds == _RANK, ranks[:, self.sources], flags)
-        return torch.cat([inputs, self._hashed_inputs(rows)], 1) if self.hashed else inputs
-
-    def _hashed_inputs(self, rows: Tensor) -> Tensor:
-        is_hash = (rows >= self.first_hashes) & self.first_hashes.isfinite()
-        codes = torch.where(is_hash, rows, 0).long()
+        inputs = torch.where(self.roles == _RANK, ranks[:, self.sources], flags)
+        if not self.spec.hashed:
+            return inputs
         positions = torch.arange(len(self.columns), device=rows.device)
-        inputs = rows.new_zeros(rows.shape[0], self.hashed)
-        for places in hashed_inputs(codes, positions, self.hashed):
-            inputs = inputs.scatter_add(1, places, self.spec.hash_weight * is_hash.float())
-        return inputs
+        is_common = is_match.float() @ (self.sources[:, None] == positions).float()
+        weights = self.spec.hash_weight * has_code.float() * (1 - is_common)
+        shared = rows.new_zeros(rows.shape[0], self.spec.hashed)
+        for places in hashed_inputs(codes, positions, self.spec.hashed):
+            shared = shared.scatter_add(1, places, weights)
+        return torch.cat([inputs, shared], 1)
 
     def example(self, count: int) -> Tensor:
         return self.knots[:, 0] + self.widths[:, 0] * torch.randint(3, (count, len(self.columns)))
 
     def describe(self) -> dict[str, Any]:
-        columns: list[dict[str, Any]] = []
+        columns = []
         for column in self.columns:
-            columns.append({"name": column.name, "kind": self.spec.reading.kinds[column.name]})
+            note: dict[str, Any] = {
+                "name": column.name,
+                "kind": self.spec.reading.kinds[column.name],
+            }
             if isinstance(column, Categories):
-                columns[-1] |= {"categories": column.values, "hashes": HASH_CODES}
-        return {"kind": "table", "dtype": "float32", "shape": [len(columns)], "columns": columns}
+                if self.spec.reading.is_format_2:
+                    note["categories"] = column.values
+                else:
+                    note["hashes"] = HASH_CODES
+            columns.append(note)
+        table = {"kind": "table", "dtype": "float32", "shape": [len(columns)]}
+        return table | {"columns": columns, "missing": list(MISSING)}
 
 
-_RANK, _MISSING, _CATEGORY = range(3)
+_RANK, _IS_MISSING, _CATEGORY = range(3)
 
 
 def preprocessing_for(spec: InputSpec) -> Preprocessing:
     if isinstance(spec, ImageSpec):
         return ImagePreprocessing(spec)
-    return TablePreprocessing(spec) if isinstance(spec, TableSpec) else Preprocessing(spec)
+    if isinstance(spec, TableSpec):
+        return TablePreprocessing(spec)
+    return Preprocessing(spec)

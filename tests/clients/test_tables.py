@@ -10,9 +10,11 @@ from clients.data.npz import read_npz
 from clients.data.options import ReadOptions
 from clients.data.reading import Reading
 from clients.data.screen import Screen
+from clients.data.splits import hold_out_local_test
 from clients.errors import DataError
 from clients.tables.files import table_of
 from clients.tables.folders import table_files
+from clients.tables.mismatches import mismatches_by_client
 from clients.tables.reader import read_tables
 from clients.tables.rows import Columns
 from clients.tables.spec import TableSpec
@@ -114,6 +116,7 @@ HEADER, BODY = CLEAN.split("\n", 1)
         ("a.csv", CLEAN + "Source: the registry\n", {}),
         ("a.csv", with_line(30, lambda line: f"{line}\n{HEADER}"), {}),
         ("a.csv", ZERO_ONE + "Total,1,2,,3,33\n", {}),
+        ("a.csv", ZERO_ONE + "Total,1,2,,3,33\n\nSource: the registry\n", {}),
         ("a.csv", ZERO_ONE + f"all,,{FRAME.cost.sum()},,,{sum(FRAME.outcome == 'well')}\n", {}),
         ("a.csv", FRAME.assign(cost=FRAME.cost.map("₹{}".format)).to_csv(index=False), {}),
         ("a.data", CLEAN, {}),
@@ -162,6 +165,16 @@ def test_a_table_as_people_save_it_equals_the_clean_one(tmp_path, name, content,
         (with_column(["1,5", "0.25"]), {}, "Use one decimal mark"),
         (with_column([f"{n} kg" for n in range(60)]), {}, "'x' has numbers with units"),
         (with_column([*range(20), "V10"]), {}, "'V10' .* data.categorical"),
+        (with_column([f"{90 + n}/80" for n in range(60)]), {}, "in several parts.*'90/80'.*drop"),
+        (with_column([f"14:{n:02}" for n in range(20)]), {}, "in several parts.*'14:00'"),
+        (with_column(["01/17/47", "03/04/1999"]), {}, "years of two digits.*'01/17/47'.*drop"),
+        (with_column(["17-Jan-47", "Feb 3, 51"]), {}, "years of two digits"),
+        (with_column(["17.01.47 08:30", "18.01.47"]), {}, "years of two digits"),
+        (
+            with_column(["$1", "€2"]) + "north,old,1,Köln,True,ill,$1\n",
+            {},
+            "'age' holds numbers.*data.drop.*\n.*'x' mixes",
+        ),
         (with_column(["$1", "€2"]), {}, "'x' mixes"),
         (with_column(["5%", "7"]), {}, "'x' holds percentages, but '7'"),
         (with_column(["01/02/2024", "03/04/2024"]), {}, "day could be its month"),
@@ -225,6 +238,7 @@ def test_a_quantity_is_no_label(tmp_path, labels, is_quantity):
         (["13/01/1970", "01/02/1970"], {}, [12, 31]),
         (["01/13/1970", "01/02/1970"], {}, [12, 1]),
         (["01.02.1970", "3 Feb 1970"], {}, [31, 33]),
+        (["Feb 1970", "Jan 3, 1970"], {}, [31, 2]),
         (["007", "012"], {}, ["7", "12"]),
         (["250", "401"], {"categorical": ["X"]}, ["250", "401"]),
         (["1.1", "1.10"], {"categorical": ["x"]}, ["1.1", "1.10"]),
@@ -307,6 +321,98 @@ def test_ids_and_row_numbers_are_left_out_and_named(tmp_path):
     assert all(name in left_out for name in ("column 1", "record", "visitID", "remark", "unit"))
     assert "data.group: visitID" in repeating
     assert "visitID" in read(tmp_path / "table.csv", categorical=["visitID"]).reading.kinds
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["41111111{:08}".format, "+49 171 {:07}".format, "(555) 010-{:04}".format, (4e15).__add__],
+)
+def test_card_and_phone_numbers_are_left_out_and_named(tmp_path, form):
+    data = read(saved(tmp_path, with_column([form(n * 997) for n in range(8)])))
+    assert "x" not in data.reading.kinds
+    assert "'x' looks like card or phone numbers" in data.remarks[0]
+    spec = TableSpec.fit(data.train.inputs, data.train.inputs)
+    assert (
+        "3 numeric columns (age, cost, smokes) and 1 categorical column (town)" in spec.describe()
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "remark"),
+    [
+        ([-1, 20, 45, 90], "'x' has -1 in 15 rows"),
+        ([-99, -5, 12, 30], "'x' has -99 in 15 rows"),
+        ([999, 1, 2, 3], "'x' has 999 in 15 rows"),
+        ([f"ward {n}" for n in range(15)], "many categories with no order: x"),
+        ([-1, 0, 1], None),
+        ([-3, -1, 2, 60, 99], None),
+    ],
+)
+def test_a_column_that_may_be_misread_gets_a_remark(tmp_path, cells, remark):
+    remarks = read(saved(tmp_path, with_column(cells))).remarks
+    assert [remark in text for text in remarks] == ([True] if remark else [])
+
+
+def test_sites_or_splits_that_spell_their_classes_differently_are_named(tmp_path):
+    words = FRAME.assign(outcome=np.resize(["yes", "no"], 60))
+    letters = words.assign(outcome=words.outcome.str[0].str.upper())
+    mixed = words.mask(words.site == "north", letters)
+    file = saved(tmp_path, mixed.to_csv(index=False))
+    with pytest.raises(
+        DataError, match=r"north has N, Y, but south has no, yes.*data\.categorical"
+    ):
+        read(file)
+    assert len(read(file, categorical=["outcome"]).classes) == 4
+    mixed.loc[mixed.groupby("site").head(1).index, "outcome"] = "unsure"
+    [remark] = read(saved(tmp_path, mixed.to_csv(index=False))).remarks
+    assert "Only north has the class N, Y, and only it lacks no, yes" in remark
+    saved(tmp_path / "splits", words.to_csv(index=False), "train.csv")
+    saved(tmp_path / "splits", letters.to_csv(index=False), "test.csv")
+    with pytest.raises(DataError, match="test has N, Y, but train has no, yes"):
+        read(tmp_path / "splits")
+    one_class_each = saved(tmp_path, FRAME.assign(outcome=FRAME.site).to_csv(index=False))
+    assert read(one_class_each).remarks == []
+
+
+def test_ids_that_each_site_counts_from_1_are_refused_and_shared_people_shrink_no_test(tmp_path):
+    frame = patients(300)
+    frame["person"] = frame.groupby("site").cumcount() // 2
+    with pytest.raises(DataError, match="'person' at east are at other clients too"):
+        read(saved(tmp_path, frame.to_csv(index=False)), group="person")
+    frame["person"] = frame.site.where(frame.person >= 20, "any") + frame.person.astype(str)
+    data = read(saved(tmp_path, frame.to_csv(index=False)), group="person")
+    assert data.remarks == ["20 values of 'person' are at several clients, so in no local test."]
+    rows = np.flatnonzero(data.owners == 0)
+    _, tested = hold_out_local_test(data, rows, 0.2, seed=0, client=0)
+    assert len(tested) == pytest.approx(0.2 * len(rows), abs=1)
+    assert not frame.person[tested].str.startswith("any").any()
+
+
+@pytest.mark.parametrize(("group", "common"), [(None, 6), ("person", 0)])
+def test_the_encoding_stores_no_text_and_no_hash_of_a_small_groups_category(
+    tmp_path, group, common
+):
+    person = np.arange(60) // 10
+    frame = FRAME.assign(site="north", person=person, kin=[f"Relative {n}" for n in person])
+    rows = read(saved(tmp_path, frame.to_csv(index=False)), group=group).train.inputs
+    spec = TableSpec.fit(rows, rows)
+    widths = {column.name: column.width for column in spec.columns}
+    assert (widths["kin"], widths["town"]) == (common, 3)
+    assert "relative" not in spec.model_dump_json().lower()
+
+
+def test_two_categories_with_one_short_hash_stay_apart():
+    spec, rows = spec_and_rows(code=["bodo", "cebi"] * 5)
+    first, second = spec.encode(rows).inputs[:2]
+    assert spec.columns[0].common == [] and (first != second).any()
+
+
+def test_each_sites_own_doctors_are_no_difference_in_spelling(tmp_path):
+    frame = patients(300)
+    frame["doctor"] = frame.site + np.resize([" one", " two", " three"], 300)
+    frame["town"] = frame.town.where(frame.site != "north", frame.town.str[:2])
+    found = mismatches_by_client(read(saved(tmp_path, frame.to_csv(index=False))))
+    assert {client: [each.column for each in found[client]] for client in found} == {1: ["town"]}
 
 
 def test_a_column_that_gives_the_label_away_gets_a_remark(tmp_path):

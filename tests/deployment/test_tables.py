@@ -53,6 +53,17 @@ def test_other_spellings_and_units_are_named_at_both_ends_before_round_1(
     assert "kx" not in repr(reply).lower()
 
 
+def test_the_server_counts_groups_and_publishes_no_text(federation):
+    def with_kin(name, table):
+        return table.assign(kin=[f"Relative {person // 4}" for person in table["person"]])
+
+    deploy_tables(federation, with_kin, group="person")
+    spec = local_data(federation, "server").of_server()[1]
+    widths = {column.name: column.width for column in spec.columns}
+    assert (widths["kin"], widths["town"]) == (0, 3)
+    assert "paulo" not in spec.model_dump_json()
+
+
 def test_a_sites_local_test_takes_whole_groups(federation):
     deploy_tables(
         federation,

@@ -19,7 +19,7 @@ from tests.fl_app.test_fine_tuning import TINY, hub  # noqa: F401
 from tests.manual import blocks
 from tests.support import ROOT, patients, write_pictures
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* has (no|a) value")
+pytestmark = pytest.mark.filterwarnings("ignore:.* has (no value|a value|an unknown)")
 
 
 def assert_exports_agree(folder, given, inputs, home, **which):
@@ -101,6 +101,14 @@ def test_a_table_model_and_the_manuals_way_to_feed_it(simulate, tmp_path):
         folder, new, lambda notes: [found["as_inputs"](new, notes)], tmp_path, client="north"
     )
     note = hedgerow.load_model(folder.path).inputs
+    marked = new.astype(object)
+    for row, mark in enumerate(["?", "NA", "n/a", "#DIV/0!", ""]):
+        marked.loc[10 + row, ["age", "day", "grade", "town"]] = mark
+    marked.to_csv(file := tmp_path / "new.csv", index=False)
+    inputs = found["as_inputs"](pd.read_csv(file, dtype=str, keep_default_na=False), note)
+    expected = hedgerow.predict(folder.path, file).filter(like="p(")
+    assert (marked["town"] == "None").any()
+    np.testing.assert_allclose(hedgerow.load_model(folder.path)(inputs), expected, atol=1e-4)
     assert [column["kind"] for column in note["columns"][2:4]] == ["dates", "categories"]
     script = "import sys, torch; torch.export.load(sys.argv[1]); assert 'fl_app' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, tmp_path / "m.pt2"], check=True)

@@ -80,6 +80,7 @@ def test_no_cell_of_a_many_valued_column_is_in_the_encoding(save, seed):
 
 def test_no_such_cell_is_in_a_run_an_export_a_bundle_or_a_report(save, run, tmp_path):
     columns = personal_columns(np.random.default_rng(0), 500)
+    columns["doctor"] = np.resize([f"Doctor {name}" for name in ("Ash", "Elm", "Oak")], 500)
     file = save(patients(500).assign(**columns))
     folder = run(file, {"client": "site", "categorical": ["holder"]})
     hedgerow.report(folder.path)
@@ -128,18 +129,22 @@ def test_the_dropped_columns_of_a_dataframe_are_never_written(monkeypatch):
     assert stored["cost"].tolist() == frame["cost"].tolist()
 
 
-def test_predict_gives_one_answer_for_each_row(save, run):
+def test_predict_gives_one_answer_for_each_row(save, run, tmp_path):
     folder, rows = run(save(patients(300))), patients(6)
     expected = hedgerow.predict(folder.path, rows)
     repeated = hedgerow.predict(hedgerow.load(folder.path).runs[0], rows.set_axis([0, 1] * 3))
     assert repeated.index.tolist() == [0, 1] * 3
     assert repeated.to_numpy().tolist() == expected.to_numpy().tolist()
-    file = save(rows.reindex([0, 1, 9, 2, 3, 4, 5]), "new.csv")
-    file.write_text('"Clinic export\nMarch",,\n' + file.read_text())
-    with pytest.warns(UserWarning):
+    header, *lines = save(rows, "new.csv").read_text().splitlines()
+    lines[2:2] = [",,,,,", "", header]
+    lines += ["Total,300,,,,", "Source: the registry"]
+    (file := tmp_path / "new.csv").write_text("\n".join(['"Clinic\nMarch",,', header, *lines]))
+    with pytest.warns(UserWarning, match="Skipped 1 row .* with a repeated header"):
         answers = hedgerow.predict(folder.path, file)
-    assert answers["row"].tolist() == [1, 2, 3, 4, 5, 6, 7]
-    assert answers.drop(2)["probability"].tolist() == pytest.approx(
+    assert answers["row"].tolist() == list(range(1, 12))
+    skipped = answers["class"][answers["probability"].isna()].str.removeprefix("skipped: ")
+    assert skipped.tolist() == ["no input", "no input", "a repeated header", "totals", "no input"]
+    assert answers["probability"].dropna().tolist() == pytest.approx(
         expected["probability"].tolist()
     )
 
