@@ -2,8 +2,10 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from clients.data import medical
 from clients.data.names import refuse_if_not_text
@@ -49,6 +51,7 @@ def check(settings: Settings, *, is_stored: bool = False) -> Config:
         resolved["model"] = resolved_model(config.model, config)
     if config.tensorboard and not find_spec("tensorboard"):
         raise InputError("tensorboard: needs Hedgerow's `tensorboard` extra")
+    # Through JSON, so that the options have the very types that they will have in config.yaml.
     config = Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
     if not is_stored:
         refuse_bad_chains(config)
@@ -63,7 +66,8 @@ def with_defaults(given: Settings) -> Settings:
     settings = copy.deepcopy({k: v for k, v in given.items() if v is not None})
     is_app = False
     if section := validate(Config, {"client": settings.get("client")}).client:
-        settings["client"], is_app = _client(section), bool(names.flower_app(section))
+        settings["client"] = _client(section)
+        is_app = names.flower_app(section) is not None
     if is_app:
         _with_app_defaults(settings)
     if not is_flat(settings):
@@ -75,8 +79,9 @@ def with_defaults(given: Settings) -> Settings:
         settings.setdefault("calibrate", data.get("validation") not in (0, "0"))
         if isinstance(data.get("partition"), dict):
             data["partition"].setdefault("name", "iid")
-        checked = _data(validate(Config, {"data": data, "calibrate": False}).data, is_app)
-        settings["data"] = checked.model_dump()
+        # As part of a config, so that an error names the whole key.
+        alone = validate(Config, {"data": data, "calibrate": False})
+        settings["data"] = _data(alone.data, is_app).model_dump()
     return settings
 
 
@@ -108,13 +113,18 @@ def _data(data: Data, is_app: bool) -> Data:
     if is_app and data.local_test:
         raise InputError("data.local_test: a ClientApp evaluates on its own data, by itself")
     name = data.name and _data_set("data.name", data.name)
-    with blaming("data.name"):
-        make = names.DATA_SETS.load(name) if name and names.is_data_code(name) else lambda: None
+    make: Callable[..., Any] = _takes_no_options
+    if name and names.is_data_code(name):
+        with blaming("data.name"):
+            make = names.DATA_SETS.load(name)
     given, known = dict(data.model_extra or {}), Data.model_fields
     options = check_options("data", make, given, supplied=["folder"], siblings=known)
-    return data.model_copy(
-        update={k: v for k, v in options.items() if k not in known} | {"name": name}
-    )
+    own = {key: value for key, value in options.items() if key not in known}
+    return data.model_copy(update=own | {"name": name})
+
+
+def _takes_no_options() -> None:
+    """Stands in for the function of a data set that is read from files."""
 
 
 def _data_set(key: str, name: str) -> str:

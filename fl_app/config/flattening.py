@@ -11,12 +11,14 @@ def joined(edge: Section, server: Any) -> Section:
     """One chain: the edges' stages, and then those that only the server has."""
     stages = {str(stage.get("name", "class-audit")): stage for stage in _stages(edge)}
     for stage in _stages(server):
+        # Options with no name belong to the edges' first stage. The edges' own options win.
         name = str(stage.get("name", next(iter(stages))))
         name = spelled_like(name, stages) or name
         stages[name] = stage | stages.get(name, {})
     chain = None
     for name, stage in reversed(stages.items()):
-        if not spelled_like(name, ["fedavg"]):  # which would undo another stage's weights
+        # fedavg is left out, since its plain mean would undo the weights that another stage gave.
+        if not spelled_like(name, ["fedavg"]):
             chain = stage | {"name": name, "then": chain}
     return chain or {"name": "fedavg"}
 

@@ -15,15 +15,15 @@ _RATE_KEYS = ("learning-rate", "learning_rate", "lr")
 
 
 def resolved_app(section: Component, reference: str) -> Settings:
-    """Its options overlay the project's run config, so that config.yaml repeats the run."""
+    """The section with the project's whole run config, so that config.yaml repeats the run."""
     options = section.options
     home, project = _project_of(reference)
     server_app = options.pop("server_app", project.get("components", {}).get("serverapp"))
     given = dotted(options.pop("run_config", None) or {}) | dotted(options)
     declared = dotted(project.get("config", {}))
-    spellings = {key.lower().replace("_", "-"): key for key in declared}
+    spellings = {_normalised(key): key for key in declared}
     for key in given.keys() - declared.keys():
-        if meant := get_close_matches(key.lower().replace("_", "-"), spellings, 1, 0.9):
+        if meant := get_close_matches(_normalised(key), spellings, n=1, cutoff=0.9):
             raise InputError(
                 f"client.{key}: the app's pyproject.toml has no such setting. Did you mean "
                 f"{spellings[meant[0]]!r}? If not, declare it there"
@@ -35,14 +35,24 @@ def resolved_app(section: Component, reference: str) -> Settings:
     return {"name": section.name, "run_config": run_config, "server_app": server_app}
 
 
+def _normalised(key: str) -> str:
+    return key.lower().replace("_", "-")
+
+
 def learning_rate(run_config: Settings) -> float | None:
     return next((run_config[key] for key in _RATE_KEYS if key in run_config), None)
 
 
+def _file_behind(reference: str) -> Path:
+    if file := file_of(reference):
+        return Path(file)
+    spec = find_spec(reference.partition(":")[0])
+    return Path(spec.origin if spec and spec.origin else "")
+
+
 def _project_of(reference: str) -> tuple[Path, dict[str, Any]]:
     """The nearest project above the app's file that names this file as its ClientApp's."""
-    spec = None if file_of(reference) else find_spec(reference.partition(":")[0])
-    file = Path(file_of(reference) or (spec and spec.origin) or "")
+    file = _file_behind(reference)
     for home in file.parents:
         if (project := home / "pyproject.toml").is_file():
             try:

@@ -31,10 +31,13 @@ class Sweep(Section):
 
 @dataclass(frozen=True)
 class Document:
+    """A config as it was written, before its overrides and checks."""
+
     name: str
     settings: Settings
     sweep: Any
     base: Path
+    """The folder that its relative paths start from."""
 
 
 def presets() -> dict[str, Path]:
@@ -60,7 +63,10 @@ def read_document(source: Source | None) -> Document:
 def sweep_points(
     document: Document, overrides: Mapping[str, Any]
 ) -> Iterator[tuple[Settings, Settings]]:
-    """Each row crossed with the grid, and the settings that it gives. An override pins its key."""
+    """Each row crossed with the grid, and the settings that it gives.
+
+    A key that is overridden is pinned: it has that one value in every run.
+    """
     sweep = _sweep_block(document, overrides)
     pins = {key: value for key, value in overrides.items() if key.split(".")[0] != "sweep"}
     pins = spell_out("", pins, Path.cwd())
@@ -70,6 +76,7 @@ def sweep_points(
         raise InputError(f"sweep: {count:,} runs are more than the limit of {MAX_SWEEP_RUNS:,}")
 
     def base(part: str) -> Path:
+        """Paths in an override start from the working directory, and others from the file."""
         is_overridden = any(f"{part}.".startswith(f"{key}.") for key in overrides)
         return Path.cwd() if is_overridden else document.base
 
@@ -93,12 +100,18 @@ def blaming_point(point: Settings) -> Iterator[None]:
 
 
 def _sweep_block(document: Document, overrides: Mapping[str, Any]) -> Sweep:
-    axis = "sweep.grid."
-    whole = {k: v for k, v in overrides.items() if k.split(".")[0] == "sweep" and axis not in k}
-    block = apply({"sweep": document.sweep}, whole)["sweep"] or {}
+    # An axis is named by a dotted key, which `apply` would take apart into sections.
+    prefix = "sweep.grid."
+    axes = {key.removeprefix(prefix): value for key, value in overrides.items() if prefix in key}
+    others = {
+        key: value
+        for key, value in overrides.items()
+        if key.split(".")[0] == "sweep" and prefix not in key
+    }
+    block = apply({"sweep": document.sweep}, others)["sweep"] or {}
     if not isinstance(block, dict) or not isinstance(grid := block.get("grid") or {}, dict):
         raise InputError("sweep: write it as `sweep: {grid: {seed: [0, 1]}, rows: [...]}`")
-    grid = dotted(grid) | {k.removeprefix(axis): v for k, v in overrides.items() if axis in k}
+    grid = dotted(grid) | axes
     grid = {key: values if isinstance(values, list) else [values] for key, values in grid.items()}
     if empty := [key for key, values in grid.items() if not values]:
         raise InputError(f"sweep.grid.{empty[0]}: has no values")

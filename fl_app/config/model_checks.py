@@ -15,10 +15,11 @@ from fl_app.errors import InputError, blaming
 from strategies.plugins import PluginError, load_reference, spelled_like, suggest
 
 _COMMON = ("pretrained", "train", "input_size", "input_interpolation", "weights", "backbone")
+"""The settings that Hedgerow reads itself, for any model."""
 
 
 def with_model_defaults(section: Settings, default_name: str) -> Settings:
-    """A run to start from also says which model that is."""
+    """With `weights` from an earlier run, the defaults are that run's model settings."""
     name, weights = section.get("name"), section.get("weights")
     if isinstance(name, str) and ":" in name and not name.startswith(zoo.PREFIXES):
         section = _apart_from_own_arguments(section, name)
@@ -34,39 +35,47 @@ def with_model_defaults(section: Settings, default_name: str) -> Settings:
 
 def resolved_model(section: Model, config: Config) -> Settings:
     name = _zoo_name("model.name", section.name, names.MODELS.references()) or section.name
-    backbone = section.backbone and _zoo_name("model.backbone", section.backbone, {})
+    backbone = None
+    if section.backbone:
+        backbone = _zoo_name("model.backbone", section.backbone, {})
     if config.data.name is None and (":" not in name or name.startswith(zoo.PREFIXES)):
         raise InputError(f"model: {name} takes its shape from the data, and data: names none")
     is_zoo, pretrained = name.startswith(zoo.PREFIXES), section.pretrained
     if pretrained is None and (backbone or is_zoo):
         pretrained = bool(backbone) or name.startswith(zoo.TIMM)
-    problems = {
-        "backbone: must be a timm: or torchvision: model": section.backbone and not backbone,
-        f"backbone: {name} cannot read another model's features": backbone and is_zoo,
-        "backbone: is always pretrained and frozen, and its features cannot be augmented": (
-            backbone and (not pretrained or section.train or config.training.augment)
-        ),
-        f"pretrained: {name} has no published weights. Name a timm: or torchvision: model": (
-            pretrained and not (is_zoo or backbone)
-        ),
-        f"input_interpolation: {name} is not pretrained, so it has no published one": (
-            section.input_interpolation == "published" and not pretrained
-        ),
-        "train: a ClientApp decides by itself what it trains": (
-            names.flower_app(config.client) and (backbone or section.train not in (None, "all"))
-        ),
-    }
-    if problem := next(filter(problems.get, problems), None):
-        raise InputError(f"model.{problem}")
-    common = section.model_dump(include={*_COMMON}) | {
-        "backbone": backbone,
-        "pretrained": pretrained,
-    }
+    if section.backbone:
+        _refuse_bad_backbone(section, config, backbone, name, pretrained)
+    if pretrained and not (is_zoo or backbone):
+        raise InputError(
+            f"model.pretrained: {name} has no published weights. Name a timm: or torchvision: model"
+        )
+    if section.input_interpolation == "published" and not pretrained:
+        raise InputError(
+            f"model.input_interpolation: {name} is not pretrained, so it has no published one"
+        )
+    if names.flower_app(config.client) and (backbone or section.train not in (None, "all")):
+        raise InputError("model.train: a ClientApp decides by itself what it trains")
+    common = section.model_dump(include=set(_COMMON))
+    common |= {"backbone": backbone, "pretrained": pretrained}
     if (is_zoo or backbone) and not section.input_interpolation:
         common["input_interpolation"] = "published" if pretrained else "bilinear"
     options = section.options if is_zoo else _options(name, section, config)
+    # The model's own options that share a name with a setting are kept apart, under `arguments`.
     own = {key: options.pop(key) for key in Model.model_fields if key in options and key != "name"}
     return common | options | {"name": options.pop("name", name), "arguments": own}
+
+
+def _refuse_bad_backbone(
+    section: Model, config: Config, backbone: str | None, name: str, pretrained: bool | None
+) -> None:
+    if not backbone:
+        raise InputError("model.backbone: must be a timm: or torchvision: model")
+    if name.startswith(zoo.PREFIXES):
+        raise InputError(f"model.backbone: {name} cannot read another model's features")
+    if not pretrained or section.train or config.training.augment:
+        raise InputError(
+            "model.backbone: is always pretrained and frozen, and its features cannot be augmented"
+        )
 
 
 def _apart_from_own_arguments(section: Settings, name: str) -> Settings:
@@ -80,6 +89,7 @@ def _apart_from_own_arguments(section: Settings, name: str) -> Settings:
 
 
 def _zoo_name(key: str, name: str, built_in: Settings) -> str | None:
+    """With its `timm:` or `torchvision:` prefix. None for a built-in model or a user's own."""
     if name.startswith(zoo.TIMM):
         return name
     bare = name.removeprefix(zoo.TORCHVISION)

@@ -1,7 +1,6 @@
 """The names that a config may use, and the code that they stand for."""
 
 import inspect
-from typing import Any
 
 from flwr.clientapp import ClientApp
 
@@ -55,29 +54,31 @@ def client_code(name: str) -> type[Client] | ClientApp:
 
 
 def flower_app(section: Component | None) -> ClientApp | None:
-    found = section and client_code(section.name)
+    found = client_code(section.name) if section else None
     return found if isinstance(found, ClientApp) else None
 
 
 def references(config: Config) -> dict[str, str]:
     """The `module:name` or `file.py:name` behind each setting that names code."""
-    is_own_model = config.model and not config.model.name.startswith(zoo.PREFIXES)
-    named: dict[str, tuple[Any, Catalogue]] = {
-        "model": (is_own_model and config.model, MODELS),
-        "client": (config.client, CLIENTS),
-        "attack": (config.attack, ATTACKS),
-        "data": (is_data_code(config.data.name) and config.data, DATA_SETS),
-        "data.partition": (config.data.partition, PARTITIONS),
-    }
+    found = {}
+    if config.model and not config.model.name.startswith(zoo.PREFIXES):
+        found["model"] = MODELS.reference(config.model.name)
+    if config.client:
+        found["client"] = CLIENTS.reference(config.client.name)
+    if config.attack:
+        found["attack"] = ATTACKS.reference(config.attack.name)
+    if config.data.name and is_data_code(config.data.name):
+        found["data"] = DATA_SETS.reference(config.data.name)
+    found["data.partition"] = PARTITIONS.reference(config.data.partition.name)
     for tier, section in (("edge", config.edge), ("server", config.server)):
         for depth, stage in enumerate(section.stages if section else ()):
-            named[tier + ".then" * depth] = (stage, STRATEGIES)
-    found = {key: known.reference(s.name) for key, (s, known) in named.items() if s}
+            found[tier + ".then" * depth] = STRATEGIES.reference(stage.name)
     if config.outliers and config.outliers.data and is_data_code(config.outliers.data):
         found["outliers.data"] = DATA_SETS.reference(config.outliers.data)
-    for key, option in (("model", "qnode"), ("client", "server_app")):
-        if (section := named[key][0]) and section.options.get(option):
-            found[f"{key}.{option}"] = section.options[option]
+    if config.model and "model" in found and (qnode := config.model.options.get("qnode")):
+        found["model.qnode"] = qnode
+    if config.client and (server_app := config.client.options.get("server_app")):
+        found["client.server_app"] = server_app
     return found
 
 

@@ -1,6 +1,7 @@
 """Holds settings to a schema, and options to the signature of the code that will receive them."""
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar, get_args
 
@@ -25,7 +26,8 @@ def validate(schema: type[Model], settings: dict[str, Any]) -> Model:
             path, known = _locate(schema, problem["loc"])
             unknown = problem["type"] == "extra_forbidden"
             cause = f"unknown key. {suggest(path[-1], known)}" if unknown else explain(problem)
-            lines[".".join(path)] = cause  # of a union's complaints, the last is the telling one
+            # A union gives an error for each of its types. The last says most, so it is kept.
+            lines[".".join(path)] = cause
         raise InputError("\n".join(f"{k}: {v}" if k else v for k, v in lines.items())) from error
 
 
@@ -80,8 +82,9 @@ def check_options(
 
 
 def _is_plain(value: object) -> bool:
+    """Whether this default can be written into config.yaml, and read back the same."""
     items = value if isinstance(value, tuple | list) else [value]
-    return all(type(item) in _PLAIN for item in items) and value not in (float("inf"),)
+    return all(type(item) in _PLAIN for item in items) and value != math.inf
 
 
 def _typed(key: str, annotation: Any, value: Any) -> Any:

@@ -20,8 +20,11 @@ Settings = dict[str, Any]
 
 _COMPONENTS = ("edge", "server", "model", "client", "attack", "data.partition")
 _NAMED = (*_COMPONENTS, "data", "training.schedule")
+"""Sections that may be written as their name alone."""
 _REFERENCES = (*(f"{key}.name" for key in _COMPONENTS), "model.qnode", "client.server_app")
-_TEXT = ("data", "data.name", "data.dir", "outliers.data")
+"""These may name code, as `module:name` or `file.py:name`."""
+_PATHS = ("data", "data.name", "data.dir", "outliers.data")
+"""These may be paths."""
 _VERBATIM = (
     "model.weights",
     "data.label",
@@ -31,6 +34,7 @@ _VERBATIM = (
     "data.group",
     "data.time",
 )
+"""After --set, these are text even where they look like numbers."""
 _KEPT_ON_RENAMING = {"attack": set(Attack.model_fields)}
 
 
@@ -40,10 +44,12 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in rounds=5")
-        is_path = _unchained(key) in _TEXT + _REFERENCES + _VERBATIM and not text.startswith(
-            ("{", '"', "'", "null")
-        )
-        parsed[key] = text if is_path else parse_yaml(text, f"--set {key}", key)
+        takes_text = _unchained(key) in _PATHS + _REFERENCES + _VERBATIM
+        is_yaml = text.startswith(("{", '"', "'", "null"))
+        if takes_text and not is_yaml:
+            parsed[key] = text
+        else:
+            parsed[key] = parse_yaml(text, f"--set {key}", key)
     return parsed
 
 
@@ -56,15 +62,15 @@ def spell_out(key: str, value: Any, base: Path) -> Any:
         return None if value.lower() == "none" else spell_out(key, {"name": value}, base)
     if isinstance(value, Mapping):
         return {k: spell_out(f"{key}.{k}" if key else k, v, base) for k, v in value.items()}
-    if key in _TEXT and isinstance(value, int):  # a folder named 2024
+    if key in _PATHS and isinstance(value, int):  # a folder named 2024
         value = str(value)
     if not isinstance(value, str):
         return value
     if key == "model.weights" and os.path.exists(_absolute(value, base)):  # noqa: PTH110
         return _absolute(value, base)
-    if key == "data.dir" or (key in _TEXT and _is_path(value, base)):
+    if key == "data.dir" or (key in _PATHS and _is_path(value, base)):
         return _absolute(value, base)
-    if key in (*_REFERENCES, *_TEXT) and ":" in value and not value.startswith(FLOWER_DATASETS):
+    if key in (*_REFERENCES, *_PATHS) and ":" in value and not value.startswith(FLOWER_DATASETS):
         location, _, attribute = value.rpartition(":")
         beside = f"{location.replace('.', '/')}.py"
         if file_of(value) or (base / beside).is_file():
@@ -75,10 +81,10 @@ def spell_out(key: str, value: Any, base: Path) -> Any:
 def _is_path(name: str, base: Path) -> bool:
     if name.startswith(FLOWER_DATASETS) or spelled_like(name, data_set_names()):
         return False
-    looks_like_one = (
-        os.sep in name or name.endswith(".npz") or is_table(Path(name))
-    ) and not file_of(name)
-    return looks_like_one or os.path.exists(base / name)  # noqa: PTH110
+    looks_like_path = os.sep in name or name.endswith(".npz") or is_table(Path(name))
+    if looks_like_path and not file_of(name):
+        return True
+    return os.path.exists(base / name)  # noqa: PTH110
 
 
 def _unchained(key: str) -> str:
@@ -103,7 +109,8 @@ def apply(settings: Settings, overrides: Settings) -> Settings:
                 raise InputError(f"{key}: {'.'.join(parents[:depth])} has no keys under it")
         path, value = ".".join(parents), overrides[key]
         renamed = last == "name" and not spelled_like(str(value), [str(section.get("name"))])
-        if renamed and _unchained(path) in _COMPONENTS:  # the old component's options go with it
+        if renamed and _unchained(path) in _COMPONENTS:
+            # The options of the component that is replaced would not fit the new one.
             for option in section.keys() - _KEPT_ON_RENAMING.get(path, set()):
                 del section[option]
         section[last] = copy.deepcopy(value)

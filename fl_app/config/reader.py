@@ -35,15 +35,13 @@ class _Loader(yaml.SafeLoader):
                 problem = f"{name!r} is set twice, first on line {lines[name]}"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             lines[name] = key.start_mark.line + 1
-            # A site may be called 007 or NO.
-            names = (
-                value.value
-                if name in self.name_lists and isinstance(value, yaml.SequenceNode)
-                else []
-            )
-            for each in (key, *names):
-                if isinstance(each, yaml.ScalarNode) and each.tag != _TAG + "merge":
-                    each.tag = _TAG + "str"
+            # Keys and names stay text, since a site may be called 007 or NO.
+            texts = [key]
+            if name in self.name_lists and isinstance(value, yaml.SequenceNode):
+                texts += value.value
+            for text in texts:
+                if isinstance(text, yaml.ScalarNode) and text.tag != _TAG + "merge":
+                    text.tag = _TAG + "str"
         return node
 
 
@@ -97,7 +95,7 @@ def parse_yaml(
 
 
 def _cause(error: yaml.MarkedYAMLError) -> str:
-    """Two characters look like spaces and are none to YAML, which then blames something else."""
+    """Tabs and no-break spaces look like spaces, and YAML's own error does not point to them."""
     if "'\\t'" in str(error.problem):
         return "YAML allows no tab here. Use spaces"
     text = error.problem_mark.buffer if error.problem_mark else None
@@ -112,7 +110,8 @@ def _check_size(root: yaml.Node, source: str) -> None:
     level, seen = [root], 0
     for _ in range(MAX_DEPTH + 1):
         nested = [node for node in level if not isinstance(node, yaml.ScalarNode)]
-        if (seen := seen + sum(len(node.value) for node in nested)) > MAX_VALUES:
+        seen += sum(len(node.value) for node in nested)
+        if seen > MAX_VALUES:
             raise InputError(f"{source} holds more than {MAX_VALUES:,} values")
         level = [
             child
@@ -125,6 +124,7 @@ def _check_size(root: yaml.Node, source: str) -> None:
 
 
 def _with_percentages(value: Any, key: str) -> Any:
+    """`20%` becomes 0.2, or 20 under a key that ends in `percent`."""
     if isinstance(value, dict):
         return {str(k): _with_percentages(v, str(k)) for k, v in value.items()}
     if isinstance(value, list):

@@ -176,6 +176,7 @@ class Schedule(Section):
     """`step`: what each cut multiplies the rate by."""
 
     def share(self, number: int, rounds: int) -> float:
+        """The learning rate in round `number` of `rounds`, as a share of the first round's."""
         if self.name == "cosine":
             progress = min(1, (number - 1) / max(1, (self.rounds or rounds) - 1))
             wave = (1 + math.cos(math.pi * progress)) / 2
@@ -316,7 +317,7 @@ class Config(Section):
         return Config.model_validate(settings)
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> "Config":
+    def _refuse_contradictions(self) -> "Config":
         topology, attack = self.topology, self.attack
         if topology.edges > topology.clients:
             raise ValueError(
@@ -324,20 +325,20 @@ class Config(Section):
                 f"and there are {topology.clients}"
             )
         if not topology.edges:
-            needs_edges = {
-                "edge": self.edge,
-                "topology.edge_rounds": topology.edge_rounds > 1,
-                "attack.edges": attack and attack.edges,
-            }
-            if key := next(filter(needs_edges.get, needs_edges), None):
-                hint = " Its defence goes under server:" if key == "edge" else ""
-                raise ValueError(f"{key}: a flat federation (topology.edges: 0) has none.{hint}")
+            lack = "a flat federation (topology.edges: 0) has none."
+            if self.edge:
+                raise ValueError(f"edge: {lack} Its defence goes under server:")
+            if topology.edge_rounds > 1:
+                raise ValueError(f"topology.edge_rounds: {lack}")
+            if attack and attack.edges:
+                raise ValueError(f"attack.edges: {lack}")
         if not self.data.validation:
             needs_validation = {
                 "calibrate": self.calibrate,
                 "data.scoring": self.data.scoring,
                 "outliers.screen": self.outliers and self.outliers.screen,
             }
-            if key := next(filter(needs_validation.get, needs_validation), None):
-                raise ValueError(f"{key}: needs a validation set, and data.validation is 0")
+            for key, is_set in needs_validation.items():
+                if is_set:
+                    raise ValueError(f"{key}: needs a validation set, and data.validation is 0")
         return self

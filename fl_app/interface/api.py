@@ -103,10 +103,12 @@ def _launch(
     def plain(value: Any) -> Any:
         if not isinstance(value, pd.DataFrame):
             return _plain(value)
-        frames[name := f"/{id(value)}/dataframe.parquet"] = value
+        name = f"/{id(value)}/dataframe.parquet"
+        frames[name] = value
         return name
 
-    # A DataFrame has a made-up name until the settings have said which columns may be written.
+    # A DataFrame reaches the child as a file, which must not hold the columns in data.drop. So it
+    # has a placeholder for a path until the settings have been read.
     text = json.dumps(arguments, default=plain)
     for name, frame in frames.items():
         with blaming():
@@ -137,11 +139,13 @@ def _dropped_and_group(command: str, arguments: dict[str, Any]) -> tuple[list[st
 
 
 def _plain(value: Any) -> Any:
-    """What a config may hold in Python, and a file could not."""
+    """A value that JSON cannot hold, as one that it can."""
     if isinstance(value, os.PathLike):
         return str(Path(value).expanduser().absolute())
-    if isinstance(value, Mapping | range | set):
-        return dict(value) if isinstance(value, Mapping) else list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, range | set):
+        return list(value)
     if not hasattr(value, "tolist"):
         raise InputError(f"a config cannot hold {value!r:.80}. Name code as file.py:name")
     return value.tolist()
@@ -155,7 +159,8 @@ def load(*folders: Location) -> Results:
 def report(*folders: Location, out: Location | None = None, quiet: bool = True) -> Path:
     """Write the page: by default into the folder or, for several, the working directory."""
     paths = [Path(folder).expanduser() for folder in folders]
-    page = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html").expanduser()
+    home = paths[0] if len(paths) == 1 else Path()
+    page = Path(out or home / "report.html").expanduser()
     if page.is_dir() or page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out: {page} must be the name of an .html file")
     return write_report(find_runs(paths), page.absolute(), terminal(quiet=quiet))

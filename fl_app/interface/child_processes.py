@@ -63,11 +63,15 @@ def environment(home: Path) -> dict[str, str]:
 
 
 def _mirrored_home(mirror: Path) -> Path:
-    """Links to all in the user's HOME, and the file without which Ray asks cloud metadata hosts."""
+    """A HOME with links to everything in the user's own, and with ray_bootstrap_config.yaml.
+
+    Without that file, Ray calls the metadata hosts of cloud providers.
+    """
     if not mirror.exists():
         mirror.mkdir()
         (mirror / "ray_bootstrap_config.yaml").write_text("{}\n")
-        with suppress(OSError):  # so that what a run downloads outlasts it
+        # The cache must exist to be linked, or a run's downloads would vanish with the mirror.
+        with suppress(OSError):
             (Path.home() / ".cache").mkdir(exist_ok=True)
         for entry in Path.home().glob("*"):
             with suppress(FileExistsError):

@@ -82,10 +82,11 @@ def _launch(
     config: str | None,
     assignments: list[str] | None,
     out: Path | None,
-    ray: str | None,
+    ray_address: str | None,
 ) -> None:
-    arguments = {"source": config, "overrides": assignments or [], "out": out and str(out)}
-    run_job(command, arguments, ray, terminal())
+    folder = str(out) if out else None
+    arguments = {"source": config, "overrides": assignments or [], "out": folder}
+    run_job(command, arguments, ray_address, terminal())
 
 
 @app.command()
@@ -221,7 +222,7 @@ def main() -> None:
     for name, value in NO_SPINNING.items():  # before any command imports NumPy or PyTorch
         os.environ.setdefault(name, value)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):  # a path need not be text
+    for stream in (sys.stdout, sys.stderr):  # a path may hold bytes that are not valid text
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.getLogger("flwr").setLevel(logging.ERROR)
     try:

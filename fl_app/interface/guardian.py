@@ -22,9 +22,9 @@ def main(home: str, *command: str) -> int:
     if sys.platform == "linux":  # orphans become this process's children, and so stay in view
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    released = False
-    while child.poll() is None and not released:
-        released = bool(select.select([sys.stdin], [], [], 0.1)[0])
+    is_input_closed = False
+    while child.poll() is None and not is_input_closed:
+        is_input_closed = bool(select.select([sys.stdin], [], [], 0.1)[0])
     status = child.poll()
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
@@ -33,7 +33,7 @@ def main(home: str, *command: str) -> int:
         psutil.wait_procs(descendants, timeout=1)
     if home != "-":
         shutil.rmtree(Path(home, "scratch").resolve(), ignore_errors=True)
-        if released:
+        if is_input_closed:
             shutil.rmtree(home, ignore_errors=True)
     return 1 if status else 0
 

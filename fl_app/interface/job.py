@@ -1,6 +1,7 @@
 """Runs a command in a child process, which owns Flower and Ray, and shows what it prints.
 
-The caller stays light and clean, as a notebook must, and a guardian ends all that the child began.
+So the caller, which may be a notebook, never loads Ray. A guardian process ends the child, and all
+that the child has started.
 """
 
 import codecs
@@ -10,6 +11,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
+from subprocess import Popen
 from tempfile import mkdtemp
 from typing import Any
 
@@ -19,7 +21,7 @@ from fl_app.errors import RunError
 from fl_app.interface import child_processes
 from fl_app.interface.job_outcome import has_ended, read_outcome
 
-_LOOK_SECONDS = 0.03
+_POLL_SECONDS = 0.03
 
 
 def run_job(
@@ -28,51 +30,63 @@ def run_job(
     """Call that method of `Commands`, and return the folders of its runs."""
     with child_processes.private_home() as home:
         # Large data goes where the user's TMPDIR says. The guardian removes this folder too.
-        (home / "scratch").symlink_to(scratch := mkdtemp(prefix="hedgerow-"))
-        screen = {"force_terminal": console.is_terminal, "width": console.width}
-        job: dict[str, Any] = {"command": command, "arguments": arguments, "screen": screen}
-        job |= {"folder": str(Path.cwd()), "ray_address": ray_address}
+        scratch = mkdtemp(prefix="hedgerow-")
+        (home / "scratch").symlink_to(scratch)
+        job = {
+            "command": command,
+            "arguments": arguments,
+            "screen": {"force_terminal": console.is_terminal, "width": console.width},
+            "folder": str(Path.cwd()),
+            "ray_address": ray_address,
+        }
         (home / "job.json").write_text(json.dumps(job))
-        (output := home / "console.log").touch()
+        (home / "console.log").touch()
         child = [sys.executable, "-P", "-m", "fl_app.interface.job_process", str(home)]
         env = child_processes.NO_SPINNING | child_processes.environment(home)
         env |= _ray_settings(ray_address) | {"TMPDIR": scratch}
-        decode = codecs.getincrementaldecoder("utf-8")().decode
+        begun: list[Path] = []
         try:
-            with (
-                child_processes.guarded(child, home, env, removes_home=True) as process,
-                output.open("rb") as shown,
-            ):
+            with child_processes.guarded(child, home, env, removes_home=True) as process:
                 try:
-                    is_over = False
-                    while not is_over:
-                        time.sleep(_LOOK_SECONDS)
-                        is_over = has_ended(home) or process.poll() is not None
-                        if (text := decode(shown.read())) and not console.quiet:
-                            print(text, end="", file=console.file, flush=True)
-                    if not has_ended(home):
-                        raise RunError(
-                            "the server's process ended early, as it does when memory runs out. "
-                            f"Its last words:\n{child_processes.log_tail(home)}"
-                        )
+                    _show_until_ended(process, home, console)
                     return list(map(Path, read_outcome(home)))
                 finally:
-                    begun = (home / "folders").read_text() if (home / "folders").exists() else ""
+                    begun = _begun_folders(home)  # now, since the guardian is about to remove home
         except KeyboardInterrupt:
             console.show_cursor()
-            _note_interruption(command, list(map(Path, begun.split("\0")[:-1])), console)
+            _note_interruption(command, begun, console)
             raise
 
 
+def _show_until_ended(process: "Popen[bytes]", home: Path, console: Console) -> None:
+    decode = codecs.getincrementaldecoder("utf-8")().decode
+    with (home / "console.log").open("rb") as output:
+        is_over = False
+        while not is_over:
+            time.sleep(_POLL_SECONDS)
+            is_over = has_ended(home) or process.poll() is not None
+            text = decode(output.read())
+            if text and not console.quiet:
+                print(text, end="", file=console.file, flush=True)
+    if not has_ended(home):
+        raise RunError(
+            "the server's process ended early, as it does when memory runs out. "
+            f"Its last words:\n{child_processes.log_tail(home)}"
+        )
+
+
+def _begun_folders(home: Path) -> list[Path]:
+    """Those of the runs that the child has begun. It ends each path with a null byte."""
+    file = home / "folders"
+    return list(map(Path, file.read_text().split("\0")[:-1])) if file.exists() else []
+
+
 def _ray_settings(address: str | None) -> dict[str, str]:
-    if address is None:  # without the token, no other user of this machine gets into our Ray
+    if address is None:  # the token keeps this machine's other users out of our Ray
         return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     # Nodes on other machines must be able to call back.
-    return {
-        child_processes.RAY_BEYOND_LOOPBACK: str(
-            int(not address.startswith(("127.", "localhost:", "[::1]")))
-        )
-    }
+    is_local = address.startswith(("127.", "localhost:", "[::1]"))
+    return {child_processes.RAY_BEYOND_LOOPBACK: "0" if is_local else "1"}
 
 
 def _note_interruption(command: str, paths: list[Path], console: Console) -> None:

@@ -37,6 +37,7 @@ def do_job(home: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(50_000)  # or a fifth of the imports' time goes to looking for cycles
-    report_outcome(home := Path(sys.argv[1]), lambda: do_job(home))
+    gc.set_threshold(50_000)  # by default, garbage collection takes a fifth of import time
+    home = Path(sys.argv[1])
+    report_outcome(home, lambda: do_job(home))
     os._exit(0)  # the guardian ends Ray, which would take seconds to end itself

@@ -13,14 +13,17 @@ from clients.progress import Display
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.progress import LOCAL_TESTS, main_figures, round_line
 
-_PATIENT_SECONDS, _QUIET_SECONDS = 1, 15
+_SLOW_SECONDS = 1
+"""Work that ends sooner shows no progress."""
+_QUIET_SECONDS = 15
+"""Between two lines of progress, where there is no terminal."""
 
 
 def display_on(console: Console) -> Display:
     """For work that proves slow: a bar on a terminal, and elsewhere a line every few seconds."""
 
     def display(items: Iterable[Any], total: int, description: str) -> Iterator[Any]:
-        remaining, due = iter(items), time.monotonic() + _PATIENT_SECONDS
+        remaining, due = iter(items), time.monotonic() + _SLOW_SECONDS
         has_spoken = False
         for done, item in enumerate(remaining):
             if time.monotonic() > due and console.is_terminal:
@@ -42,7 +45,9 @@ class Watcher:
 
     def __init__(self, console: Console, folders: list[RunFolder]) -> None:
         self.console, self.runs, self.done = console, len(folders), 0
-        self.left = sum(folder.config.rounds - folder.completed_rounds() for folder in folders)
+        self.rounds_left = sum(
+            folder.config.rounds - folder.completed_rounds() for folder in folders
+        )
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         self.bar = Progress(
             *columns,
@@ -52,9 +57,9 @@ class Watcher:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self.task = self.bar.add_task("starting the workers", total=self.left)
+        self.task = self.bar.add_task("starting the workers", total=self.rounds_left)
         self._times: list[float] = []
-        self._said, self._lock = time.monotonic(), threading.Lock()
+        self._last_said, self._lock = time.monotonic(), threading.Lock()
 
     def __enter__(self) -> "Watcher":
         self.bar.start()
@@ -64,19 +69,20 @@ class Watcher:
         self.bar.live.stop()
 
     def say(self, text: str) -> None:
-        self._said = time.monotonic()
+        self._last_said = time.monotonic()
         self.console.print(text)
 
     def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None:
         with self._lock:
-            self.left -= 1
+            self.rounds_left -= 1
             times = self._times = [*self._times[-50:], time.monotonic()]
         line = round_line(record, folder.config, dropped)
         if len(times) > 1:  # the first round pays for the start, and says nothing of the pace
-            line += f"  {_clock(self.left * (times[-1] - times[0]) / (len(times) - 1))} left"
+            seconds_a_round = (times[-1] - times[0]) / (len(times) - 1)
+            line += f"  {_clock(self.rounds_left * seconds_a_round)} left"
         if self.runs > 1:
             line = f"{self.done}/{self.runs} runs done  {line}"
-        is_due = self.runs == 1 or time.monotonic() > self._said + _QUIET_SECONDS
+        is_due = self.runs == 1 or time.monotonic() > self._last_said + _QUIET_SECONDS
         if is_due and not self.console.is_terminal:
             self.say(line)
         if "note" in record and self.runs == 1:
@@ -91,11 +97,16 @@ class Watcher:
     def finished(self, folder: RunFolder, error: str | None) -> None:
         with self._lock:
             self.done += 1
-            if self.runs > 1:
-                result = f"failed: {error}" if error else main_figures(folder.summary())
-                self.say(f"run {self.done}/{self.runs}  {folder.path.name}  {result}")
-                for warning in [] if error else folder.summary()["warnings"]:
-                    self.say(f"  Warning: {warning}")
+            if self.runs == 1:
+                return
+            which = f"run {self.done}/{self.runs}  {folder.path.name}"
+            if error:
+                self.say(f"{which}  failed: {error}")
+                return
+            summary = folder.summary()
+            self.say(f"{which}  {main_figures(summary)}")
+            for warning in summary["warnings"]:
+                self.say(f"  Warning: {warning}")
 
 
 def _clock(seconds: float) -> str:

@@ -16,13 +16,13 @@ class Observer(Protocol):
 
 
 def round_line(record: dict[str, Any], config: Config, dropped: list[str]) -> str:
-    """`dropped` has those that have names."""
-    return (
+    """`dropped` lists the clients that were dropped, where clients have names."""
+    counted = "replies" if config.topology.edge_rounds > 1 else "clients"
+    line = (
         f"round {record['round']}/{config.rounds}  {main_figures(record)}  "
-        f"dropped {record['dropped']} of {record['clients']} "
-        + ("replies" if config.topology.edge_rounds > 1 else "clients")
-        + f" ({listed(dropped, 3)})" * bool(dropped)
+        f"dropped {record['dropped']} of {record['clients']} {counted}"
     )
+    return f"{line} ({listed(dropped, 3)})" if dropped else line
 
 
 def main_figures(figures: dict[str, Any]) -> str:

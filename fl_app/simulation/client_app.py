@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 app = ClientApp()
 
 _workers: dict[str, "Worker"] = {}
+"""By run. A sweep has several runs under way at once."""
 _process = uuid4().hex
 
 
@@ -35,11 +36,12 @@ def handle(task: Envelope) -> Envelope:
 def _answer(message: Message, context: Context) -> Message:
     try:
         body = encode(handle(decode(Envelope, unwrapped(message.content))))
-    except Exception as error:  # so that an error reply can only mean a dead worker
+    except Exception as error:
+        # Our errors travel in the envelope, so an error from Flower can only mean a dead worker.
         body = encode(Envelope(error=explanation(error)))
     return Message(wrapped(body), reply_to=message)
 
 
-# Not as decorators: Ray must pickle it by name, or each call loses the cache.
+# Decorators would have Ray pickle `_answer` by value, and each call would then lose `_workers`.
 app.train()(_answer)
 app.evaluate()(_answer)

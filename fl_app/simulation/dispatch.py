@@ -18,7 +18,9 @@ from fl_app.simulation.flower_private import wait_for_replies, wake_engine
 _START_SECONDS = 120
 _TASK_LIFETIME_SECONDS = 30 * 86_400
 _turns = count()
+"""Tasks go to the SuperNodes in turn."""
 _live: WeakValueDictionary[str, "Dispatcher"] = WeakValueDictionary()
+"""The runs that are under way. Workers forget all others."""
 
 
 class WorkerLostError(RuntimeError):
@@ -74,7 +76,9 @@ class Dispatcher:
     def __call__(self, tasks: Sequence[Envelope]) -> list[Envelope]:
         """Return a result for each task. A worker new to the run asks for its setup."""
         results: dict[int, Envelope] = {}
-        newcomers, self._is_new = self.workers.count * self._is_new, False
+        # The setup is large, so it goes only with as many tasks as there are workers that lack it.
+        newcomers = self.workers.count if self._is_new else 0
+        self._is_new = False
         while open_tasks := [n for n in range(len(tasks)) if n not in results]:
             outgoing = [
                 replace(tasks[n], run=self.run, setup=self.setup, live_runs=list(_live))

@@ -30,20 +30,23 @@ class Cluster:
 
 class Engine:
     def __init__(self, home: Path, address: str | None = None) -> None:
-        self.home, self.address, self._ended = home, address, threading.Event()
+        self.home, self.address = home, address
+        self._ended = threading.Event()
         self._running: Future[None] | None = None
         if address:
             _refuse_if_silent(address)
 
     def start(self) -> Cluster | None:
         """From the main thread only: Ray's processes end with the thread that started them."""
-        import_module("ray")  # first, since the workers' own imports wait on it
-        with chdir(self.home), ThreadPoolExecutor(1) as pool:  # or actors would import from here
+        # Ray is imported first, since its workers cannot begin their own imports until it starts.
+        import_module("ray")
+        # Actors import from the folder that Ray starts in, so that must not be the user's.
+        with chdir(self.home), ThreadPoolExecutor(1) as pool:
             pool.submit(import_module, "torch")
             return self._start_ray()
 
     def workers(self, needs: Needs) -> GridWorkers:
-        """Start the actors, and return the way to them."""
+        """Start the actors. Flower's ServerApp only lends its Grid, which reaches them."""
         import ray
 
         if not ray.is_initialized():
@@ -71,7 +74,7 @@ class Engine:
             self._running.exception()
 
     def _own_cpus(self) -> int:
-        """Ray warms up a worker for each. They are only a measure of shares, and limit nothing."""
+        """The CPUs that Ray is told of. It warms up a worker for each, but limits no threads."""
         return 1 if self.address else min(cores(), _WARM_WORKERS)
 
     def _start_ray(self) -> Cluster | None:

@@ -10,9 +10,9 @@ from edge.messages import Envelope, Reply, RoundRequest
 from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.threads import thread_count
+from fl_app.simulation.worker import answer_as_simulated_edge
 from fl_app.tiers.adversary import Adversary
 from fl_app.tiers.client import States
-from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
 
 Dispatch = Callable[[Sequence[Envelope]], list[Envelope]]
@@ -30,12 +30,8 @@ class SimulatedNodes:
     def __init__(
         self, dispatch: Dispatch, hierarchy: Hierarchy, clients: Adversary, workers: int
     ) -> None:
-        self.dispatch, self.hierarchy, self.clients, self.workers = (
-            dispatch,
-            hierarchy,
-            clients,
-            workers,
-        )
+        self.dispatch, self.workers = dispatch, workers
+        self.hierarchy, self.clients = hierarchy, clients
         self.ids = list(range(len(hierarchy.edges) or hierarchy.clients))
         self.devices: set[str] = set()
         self._edges: dict[int, Tier] = {}
@@ -48,24 +44,22 @@ class SimulatedNodes:
             return self._ask([[request] for request in each], states, is_for_clients=False)
         threads = thread_count(self.clients.config)
         with ThreadPoolExecutor(len(each), initializer=use_threads, initargs=(threads,)) as pool:
-            replies = pool.map(partial(self._be_edge, states=states), each)
+            replies = pool.map(partial(self._run_edge_here, states=states), each)
             return {request.nodes[0]: reply for request, reply in zip(each, replies, strict=True)}
 
     def _can_spread(self) -> bool:
+        """Whether any edge has more than one stack of clients to deal out."""
         return max(map(len, self.hierarchy.edges)) > self.clients.runtime.stack_size
 
-    def _be_edge(self, request: RoundRequest, states: States) -> Reply:
+    def _run_edge_here(self, request: RoundRequest, states: States) -> Reply:
         [edge], server = request.nodes, self.clients.runtime
-        if edge not in self._edges:  # with a model of its own to score on
+        if edge not in self._edges:
+            # Edges run in threads, so each needs a model of its own to score on.
             runtime = Runtime(
                 server.config, server.task, server.encoded_scoring, server.model_parts.base
             )
             self._edges[edge] = Tier(runtime, self.hierarchy, edge)
-        send, key = partial(self._ask_clients, states=states), f"edge-{edge}"
-        reply, states[key] = answer_as_edge(
-            self._edges[edge], request, self.hierarchy.edges[edge], send, states.get(key, b"")
-        )
-        return reply
+        return answer_as_simulated_edge(self._edges[edge], request, self._ask_clients, states)
 
     def _ask_clients(self, requests: Sequence[RoundRequest], states: States) -> dict[int, Reply]:
         # Colluders must see every honest update, so they forge here and not in the batches.
@@ -83,7 +77,8 @@ class SimulatedNodes:
             nodes = [node for request in batch for node in request.nodes]
             clients = nodes if is_for_clients else self.hierarchy.edges[nodes[0]]
             keys = [f"{role}-{client}" for role in ("client", "attacker") for client in clients]
-            keys += [] if is_for_clients else [f"edge-{nodes[0]}"]
+            if not is_for_clients:
+                keys.append(f"edge-{nodes[0]}")
             own = {key: states[key] for key in keys if states.get(key)}
             tasks.append(Envelope(requests=batch, states=own, is_for_clients=is_for_clients))
         replies: dict[int, Reply] = {}
@@ -94,26 +89,27 @@ class SimulatedNodes:
         return replies
 
     def _deal(self, requests: Sequence[RoundRequest]) -> list[list[RoundRequest]]:
-        """Largest stack first, each to the batch with the least work so far."""
+        """A batch for each worker. The largest stack left goes to the batch with the least work."""
         honest, size = self.clients.honest, self.clients.runtime.stack_size
-        is_even = self.clients.config.training.steps
+        has_fixed_steps = self.clients.config.training.steps is not None
         stacks = []
         for number, request in enumerate(requests):
             counts = [len(honest[node].examples) for node in request.nodes]
             for stack in stacks_of(counts, size):
-                work = sum(1 if is_even else counts[n] or 1 for n in stack)
+                work = len(stack) if has_fixed_steps else sum(max(1, counts[n]) for n in stack)
                 stacks.append((work, number, [request.nodes[n] for n in stack]))
         batches: list[list[tuple[int, list[int]]]] = [[] for _ in range(self.workers)]
         loads = [0] * self.workers
         for work, number, nodes in sorted(stacks, key=lambda stack: -stack[0]):
-            batch = batches[lightest := loads.index(min(loads))]
+            lightest = loads.index(min(loads))
+            batch = batches[lightest]
             loads[lightest] += work
             # Clients that train one by one can share a request, and so one copy of the model.
-            twin = next((own for n, own in batch if n == number and size == 1), None)
-            if twin is None:
+            same_request = next((own for n, own in batch if n == number and size == 1), None)
+            if same_request is None:
                 batch.append((number, nodes))
             else:
-                twin.extend(nodes)
+                same_request.extend(nodes)
         return [
             [replace(requests[n], nodes=nodes) for n, nodes in each] for each in batches if each
         ]

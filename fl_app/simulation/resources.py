@@ -32,38 +32,47 @@ def stack_count(config: Config, stack_size: int) -> int:
 
 
 def simulation_threads(config: Config, stack_size: int) -> int:
-    """Never from the worker count, since it changes the last bits of the weights."""
+    """It must not depend on the worker count, since threads change the weights' last bits."""
     return thread_count(config, stack_size, processes=stack_count(config, stack_size))
 
 
 def worker_count(edges: int, stacks: int, slots: int, affordable: int) -> int:
-    """The fewest workers whose last wave still fills every core: 3 for 5 edges on 2 cores."""
+    """How many workers to start, where `slots` of them can compute at full speed at once.
+
+    With more edges than slots, the edges run in waves. This takes the fewest workers whose last
+    wave still fills every slot: 3 for 5 edges on 2 cores.
+    """
     if slots < edges:
         for workers in range(slots, min(_MOST_WORKERS_A_CORE * slots, affordable, edges) + 1):
-            if not 0 < edges % workers < slots:
+            last_wave = edges % workers or workers
+            if last_wave >= slots:
                 return workers
     return max(1, min(stacks, slots, affordable))
 
 
-def pooled(needs: Sequence[Needs], is_fixed: bool) -> Needs:
+def pooled(needs: Sequence[Needs], has_named_workers: bool) -> Needs:
     """For an engine that runs all of these. Several runs at once can fill any number of cores."""
     threads = min(need.threads for need in needs)
     affordable = min(need.affordable for need in needs)
     workers = max(need.workers for need in needs)
     gpus = max(need.gpus for need in needs)
-    if len(needs) > 1 and not (is_fixed or gpus):
+    if len(needs) > 1 and not (has_named_workers or gpus):
         workers = min(sum(need.workers for need in needs), max(1, cores() // threads))
-    workers = workers if is_fixed else max(1, min(workers, affordable))
+    if not has_named_workers:
+        workers = max(1, min(workers, affordable))
     return Needs(workers=workers, threads=threads, affordable=affordable, gpus=gpus)
 
 
 def share_of_one(workers: int) -> float:
-    """Just under the exact share, which rounding could otherwise make too large for the last."""
+    """Just under 1 / workers. If Ray rounded it up, the last worker would not fit."""
     return 1.0 if workers == 1 else (math.ceil(_RAY_STEPS / workers) - 1) / _RAY_STEPS
 
 
 def actor_resources(needs: Needs, cpus: int | None) -> dict[str, float]:
-    """Flower starts as many actors as these fit. `cpus` are those of a Ray that is ours alone."""
+    """What each actor asks of Ray. Flower starts as many actors as fit, so this sets their number.
+
+    `cpus` are those of a Ray that is ours alone, and None on a cluster.
+    """
     resources: dict[str, float] = {"num_cpus": needs.threads, "num_gpus": 0.0}
     if cpus:
         share = math.floor(_RAY_STEPS * cpus / (needs.workers + 0.01)) / _RAY_STEPS

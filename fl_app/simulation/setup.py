@@ -24,7 +24,7 @@ class SharedArray:
     shape: tuple[int, ...]
     dtype: str
     reference: bytes
-    """To a copy in Ray's object store, for other machines than the file's."""
+    """Refers to a copy in Ray's object store, for machines that lack the file."""
 
     @classmethod
     def of(cls, array: NDArray[Any], file: str, is_cluster: bool) -> "SharedArray":
@@ -73,9 +73,11 @@ class WorkerSetup:
         if not (file := shared.file_of(examples.stored)):
             self.parts[name] = Part(examples.labels, inputs=examples.inputs)
             return
-        if file not in (files := [array.file for array in self.arrays]):
+        files = [array.file for array in self.arrays]
+        if file not in files:
             self.arrays.append(SharedArray.of(examples.stored, file, is_cluster))
-        self.parts[name] = Part(examples.labels, None, [*files, file].index(file), examples.rows)
+            files.append(file)
+        self.parts[name] = Part(examples.labels, array=files.index(file), rows=examples.rows)
 
     def examples(self) -> dict[str, Examples]:
         arrays = [array.open() for array in self.arrays]

@@ -3,6 +3,6 @@
 import gc
 from importlib import import_module
 
-gc.set_threshold(50_000)  # or a fifth of the imports' time goes to looking for cycles
+gc.set_threshold(50_000)  # by default, garbage collection takes a fifth of import time
 import_module("fl_app.simulation.worker")
 gc.freeze()
