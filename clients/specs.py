@@ -39,5 +39,6 @@ class Task(BaseModel, frozen=True):
 def no_examples(spec: InputSpec) -> Examples:
     """An empty set that still says what its inputs look like."""
     if isinstance(spec, ImageSpec):
-        return Examples(np.zeros((0, *spec.shape[1:], spec.shape[0]), np.uint8), np.arange(0))
+        channels, height, width = spec.shape
+        return Examples(np.zeros((0, height, width, channels), np.uint8), np.arange(0))
     return Examples(np.zeros((0, *spec.shape), np.float32), np.arange(0))

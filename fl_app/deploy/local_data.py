@@ -35,17 +35,15 @@ class LocalData:
     participant: Participant
     config: Config
     serves_real_run: bool = False
-    """The global server says so. An edge that needs no validation set has no paths to tell by."""
+    """As told by the global server. An edge without validation files cannot tell by itself."""
 
     @property
     def needs_examples(self) -> bool:
         if self.participant.role == "client":
             return not flower_app(self.config.client)
-        return (
-            self.config.data.validation > 0
-            if self.participant.above
-            else bool(self.config.data.name)
-        )
+        if self.participant.above:  # an edge
+            return self.config.data.validation > 0
+        return bool(self.config.data.name)
 
     @property
     def node_config(self) -> dict[str, str]:
@@ -57,7 +55,7 @@ class LocalData:
     def is_real(self) -> bool:
         """Whether real data is at stake. A ClientApp's always is, since it reads its own files.
 
-        The server above can make a site real, and can never make a real one a rehearsal.
+        The server's word can only add to this. It cannot turn a real site into a rehearsal.
         """
         return bool(
             self.participant.paths or flower_app(self.config.client) or self.serves_real_run
@@ -93,8 +91,7 @@ class LocalData:
         return source
 
     def mismatches(self, kind: str, spec: InputSpec) -> list[Mismatch]:
-        source = self.own(kind, spec) if isinstance(spec, TableSpec) else None
-        if not (source and isinstance(spec, TableSpec)):
+        if not isinstance(spec, TableSpec) or not (source := self.own(kind, spec)):
             return []
         with blaming(kind):
             return mismatches(spec, _part(source, kind).inputs)
@@ -104,11 +101,14 @@ class LocalData:
         return source.checksum if source else None
 
     def refuse_to_mix(self, is_rehearsal: bool) -> None:
-        if self.needs_examples and is_rehearsal == bool(self.participant.paths):
+        """Refuse real data in a rehearsal, and a rehearsal's data in a real run."""
+        if not self.needs_examples:
+            return
+        if is_rehearsal and self.participant.paths:
+            raise InputError("the global server only rehearses, but this bundle names real data")
+        if not is_rehearsal and not self.participant.paths:
             raise InputError(
-                "the global server only rehearses, but this bundle names real data"
-                if is_rehearsal
-                else "the global server has real data, but this bundle names none. Give every site "
+                "the global server has real data, but this bundle names none. Give every site "
                 "its paths in the federation file"
             )
 
@@ -145,7 +145,7 @@ class LocalData:
     def of_client(
         self, classes: Sequence[str], spec: InputSpec
     ) -> tuple[Examples, Examples | None, list[str]]:
-        """Its training examples, its local test, and the former's files or rows."""
+        """Its training examples, its local test, and each training example's file or row."""
         config, number = self.config, self.participant.number or 0
         if not self.needs_examples:
             return no_examples(spec), None, []
@@ -160,7 +160,8 @@ class LocalData:
             names = [source.files[row] if source.files else str(row) for row in kept.tolist()]
             return own[kept] if len(tested) else own, own[tested], names
         self._refuse_to_rehearse("data")
-        # One that was added during a rehearsal takes a share of a larger federation's.
+        # A client that joined a rehearsal later has a number beyond the configured count. It takes
+        # its share from a federation that is just large enough.
         topology = config.topology.model_copy(
             update={"clients": max(config.topology.clients, number + 1)}
         )
@@ -189,7 +190,7 @@ class LocalData:
 
 
 def _part(source: DataSet, kind: str) -> Examples:
-    """The split of that name, or the only one that the files have."""
+    """The split of that name. A lone file counts as a training split, whatever it is for."""
     named = {"test": source.test, "validation": source.validation}.get(kind)
     if not (part := named or source.train):
         raise InputError(f"{kind}: its files have no {'train' if kind == 'data' else kind} split")
@@ -197,14 +198,14 @@ def _part(source: DataSet, kind: str) -> Examples:
 
 
 def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: InputSpec) -> Examples:
-    """Numbered and sized as the global server's, whichever of its classes this site has."""
+    """Encoded by `spec`, with labels that are positions in the global server's `classes`."""
     numbers = [position_of(name, classes) for name in source.classes]
     counts = np.bincount(part.labels, minlength=len(numbers)).tolist()
     held = zip(source.classes, numbers, counts, strict=True)
-    if unknown := Counter(
-        {name: count for name, number, count in held if count and number is None}
-    ):
+    unknown = Counter({name: count for name, number, count in held if count and number is None})
+    if unknown:
         raise UnknownClassesError(unknown, len(source.classes), classes)
+    # A class that no example has may be unknown. Its 0 is never looked up.
     labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
     if part.stored.dtype == np.float32:  # a rehearsal's, which are encoded already
         return Examples(part.inputs, labels)

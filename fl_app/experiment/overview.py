@@ -21,38 +21,37 @@ from fl_app.runs.overview import Overview, tiers_of
 
 _UNDEFENDED = {"fedavg", "weighted-fedavg", "server-momentum", "fedprox", "qfedavg"}
 _UNDEFENDED |= {"server-training", "fedavgm", "fedadam", "fedyogi", "fedadagrad"}
-_NOT_FOR_APPS = {"epochs", "steps", "batch_size", "optimizer", "momentum", "weight_decay"}
+_IGNORED_BY_APPS = {"epochs", "steps", "batch_size", "optimizer", "momentum", "weight_decay"}
 _MOST_NAMES = 20
 
 
 def overview_of(config: Config, federation: Federation) -> Overview:
-    source, splits = federation.source, federation.splits
+    source = federation.source
     sizes = [len(rows) for rows in federation.rows]
     facts = data_facts(config.data.name, source, federation.spec)
     if source.classes:
-        own = f"{sum(sizes):,}" if any(sizes) else "the ClientApp's own"
-        facts["Examples"] = f"{own} for training, {held_out_counts(splits)}"
+        training = f"{sum(sizes):,}" if any(sizes) else "the ClientApp's own"
+        facts["Examples"] = f"{training} for training, {held_out_counts(federation.splits)}"
         if held := sum(map(len, federation.local_tests.values())):
             facts["Examples"] += f", {held:,} for the clients' local tests"
     facts |= federation_facts(config, federation.hierarchy)
-    facts["Federation"] += f"; {_span(sizes)} examples each" * any(sizes)
+    if any(sizes):
+        facts["Federation"] += f"; {_span(sizes)} examples each"
     if config.outliers and config.outliers.data:
         added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
         facts["Outliers"] = (
             f"SIMULATED: {sum(added):,} examples of {config.outliers.data} are added at "
             f"{np.count_nonzero(added)} clients"
         )
-    remarks = [
-        *source.remarks,
-        *federation.outlier_remarks,
-        *(_data_remarks(config.data, federation) if source.classes else ()),
-        *setting_remarks(config),
-    ]
-    earlier = (
-        config.model and config.model.weights and notes_in(config.model.weights).get("classes")
-    )
-    if earlier and earlier != list(source.classes):
-        remarks.append("model.weights has other classes, so its last layer starts afresh.")
+    remarks = [*source.remarks, *federation.outlier_remarks]
+    if source.classes:
+        remarks += _data_setting_remarks(config.data, federation)
+        remarks += _example_remarks(federation)
+    remarks += setting_remarks(config)
+    if config.model and config.model.weights:
+        earlier = notes_in(config.model.weights).get("classes")
+        if earlier and earlier != list(source.classes):
+            remarks.append("model.weights has other classes, so its last layer starts afresh.")
     return Overview(facts=facts, remarks=remarks)
 
 
@@ -66,22 +65,26 @@ def data_facts(name: str | None, source: DataSet, spec: InputSpec) -> dict[str, 
 
 
 def held_out_counts(splits: Splits) -> str:
-    scoring = f" ({len(splits.scoring):,} for scoring)" * (splits.tuning is not splits.scoring)
-    return f"{splits.validation_count:,} for validation{scoring}, {len(splits.test):,} for testing"
+    validation = f"{splits.validation_count:,} for validation"
+    if splits.tuning is not splits.scoring:
+        validation += f" ({len(splits.scoring):,} for scoring)"
+    return f"{validation}, {len(splits.test):,} for testing"
 
 
 def federation_facts(config: Config, hierarchy: Hierarchy) -> dict[str, str]:
-    names = hierarchy.names.values()
-    who = f"{len(names) or hierarchy.clients:,} clients" + (
-        f" ({listed(names, 10)})" if names else ""
-    )
-    named = (config.model and _model_facts(config.model), config.client and config.client.name)
-    trained = " by ".join(name for name in named if isinstance(name, str))
+    members = f"{len(hierarchy.names) or hierarchy.clients:,} clients"
+    if hierarchy.names:
+        members += f" ({listed(hierarchy.names.values(), 10)})"
+    members += f" {tiers_of(len(hierarchy.edges))}"
+    if hierarchy.edge_names:
+        members += f" ({listed(hierarchy.edge_names, 10)})"
+    trained = [_model_facts(config.model)] if config.model else []
+    if config.client:
+        trained.append(config.client.name)
     at_edges = f"{config.edge.label} at the edges, " if config.edge else ""
     facts = {
-        "Federation": f"{who} {tiers_of(len(hierarchy.edges))}"
-        + f" ({listed(hierarchy.edge_names, 10)})" * bool(hierarchy.edge_names),
-        "Training": f"{trained} for {config.rounds} rounds",
+        "Federation": members,
+        "Training": f"{' by '.join(trained)} for {config.rounds} rounds",
         "Strategies": f"{at_edges}{config.server.label} at the server",
         "Attack": "none is simulated",
     }
@@ -94,16 +97,19 @@ def federation_facts(config: Config, hierarchy: Hierarchy) -> dict[str, str]:
 
 
 def _model_facts(model: Model) -> str:
-    parts = [model.train] if isinstance(model.train, str) else model.train or ["all"]
-    facts = [
-        model.backbone and f"on the frozen features of {model.backbone}",
-        not model.backbone and {True: "pretrained", False: "untrained"}.get(model.pretrained),  # type: ignore[arg-type]
-        model.weights and f"starting from {model.weights}",
-        parts != ["all"] and f"all frozen but {listed(parts)}",
-        model.input_size and f"at {model.input_size} pixels",
-    ]
-    said = ", ".join(fact for fact in facts if isinstance(fact, str))
-    return f"{model.name} ({said})" if said else model.name
+    facts = []
+    if model.backbone:
+        facts.append(f"on the frozen features of {model.backbone}")
+    elif isinstance(model.pretrained, bool):
+        facts.append("pretrained" if model.pretrained else "untrained")
+    if model.weights:
+        facts.append(f"starting from {model.weights}")
+    trained = [model.train] if isinstance(model.train, str) else model.train
+    if trained and trained != ["all"]:
+        facts.append(f"all frozen but {listed(trained)}")
+    if model.input_size:
+        facts.append(f"at {model.input_size} pixels")
+    return f"{model.name} ({', '.join(facts)})" if facts else model.name
 
 
 def setting_remarks(config: Config) -> Iterator[str]:
@@ -114,14 +120,14 @@ def setting_remarks(config: Config) -> Iterator[str]:
     if config.outliers and not (config.outliers.data or config.outliers.screen):
         yield "No outliers are added, since outliers.data names no source."
     if config.client and "run_config" in config.client.options:
-        usual = Training().model_dump(include=_NOT_FOR_APPS)
+        usual = Training().model_dump(include=_IGNORED_BY_APPS)
         if changed := [k for k in sorted(usual) if getattr(config.training, k) != usual[k]]:
             yield f"These training settings do not reach the ClientApp: {listed(changed)}."
     elif config.training.steps and config.training.epochs > 1:
         yield "training.epochs is ignored, since training.steps is set."
 
 
-def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
+def _data_setting_remarks(data: Data, federation: Federation) -> Iterator[str]:
     source, splits = federation.source, federation.splits
     path = Path(data.name or "")
     if not path.is_absolute() and path.is_dir() and Path.cwd() != Path(data.dir):
@@ -129,17 +135,21 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
     if source.test is None:
         share = f"{TEST_SHARE:.0%}" if source.times is None else f"the latest {TEST_SHARE:.0%}"
         yield f"The data has no test split, so {share} of it is held out as one."
-    drawn = ["validation"] * bool(data.validation and not source.validation) + ["test"] * (
-        not source.test
-    )
+    drawn = []
+    if data.validation and not source.validation:
+        drawn.append("validation")
+    if not source.test:
+        drawn.append("test")
     if source.owners is not None and drawn:
         yield (
             f"The {' and '.join(drawn)} examples come from all clients, with any wrong labels that "
             "those have. Splits that you have checked make the defence and the accuracy surer."
         )
     if source.validation and data.validation != Data().validation:
-        use = "replaces data.validation" if data.validation else "is unused: data.validation is 0"
-        yield f"The data's own validation split {use}."
+        if data.validation:
+            yield "The data's own validation split replaces data.validation."
+        else:
+            yield "The data's own validation split is unused: data.validation is 0."
     if source.owners is not None and data.partition.name != "iid":
         yield "data.partition is ignored, since the data says whose each example is."
     used = sum(map(len, federation.rows)) + sum(map(len, federation.local_tests.values()))
@@ -152,6 +162,10 @@ def _data_remarks(data: Data, federation: Federation) -> Iterator[str]:
         yield "The servers scale pixels to -2..2. Set data.mean and data.std to the app's own."
     if data.size and data.size > max(source.train.shape[1:]):
         yield f"The images are enlarged from {source.train.shape[2]}x{source.train.shape[1]}."
+
+
+def _example_remarks(federation: Federation) -> Iterator[str]:
+    source, splits = federation.source, federation.splits
     trained = splits.train[np.concatenate(federation.rows)]
     yield from suspect_columns(trained)
     for client, found in islice(federation.mismatches.items(), _MOST_NAMES):

@@ -24,7 +24,7 @@ from fl_app.errors import blaming
 from strategies.plugins import describe
 
 _SETS_KEPT = 4
-_reading = threading.RLock()
+_lock = threading.RLock()
 _recent: dict[str, DataSet] = {}
 
 
@@ -52,10 +52,14 @@ def read_outliers(config: Config) -> DataSet | None:
         return read_data(config.outliers.data, options)
 
 
-def read_data(name: str, options: ReadOptions, own: Mapping[str, Any] | None = None) -> DataSet:
-    """The last few are kept, since a sweep's runs mostly share theirs. `own` is a plug-in's."""
-    key = repr((name, options, own))
-    return _remembered(key, lambda: _read(name, options, own or {}).with_parts(Examples.shared))
+def read_data(
+    name: str, options: ReadOptions, arguments: Mapping[str, Any] | None = None
+) -> DataSet:
+    """`arguments` go to a plug-in. The last few sets are kept, as a sweep's runs share theirs."""
+    return _remembered(
+        repr((name, options, arguments)),
+        lambda: _read(name, options, arguments or {}).with_parts(Examples.shared),
+    )
 
 
 def read_resized(data: Data, spec: ImageSpec) -> DataSet:
@@ -67,12 +71,13 @@ def read_resized(data: Data, spec: ImageSpec) -> DataSet:
 
 def forget_data() -> None:
     """For a process that outlasts a run, whose files may have changed since."""
-    with _reading:
+    with _lock:
         _recent.clear()
 
 
 def _remembered(key: str, make: Callable[[], DataSet]) -> DataSet:
-    with _reading:
+    with _lock:
+        # Taking it out and putting it back makes it the newest entry. The oldest is first.
         _recent[key] = _recent.pop(key) if key in _recent else make()
         while len(_recent) > _SETS_KEPT:
             del _recent[next(iter(_recent))]
@@ -84,19 +89,26 @@ def natural_clients(data: Data) -> int:
     if _is_image_folder(data):
         with blaming("data"):
             return len(FolderLayout(Path(data.name or ""), data.subfolders).clients)
-    is_hub = (data.name or "").startswith(flower_datasets.PREFIX)
-    return len(read_source(data).clients) if _is_own(data) or (is_hub and data.client) else 0
+    if _is_own(data) or (_is_on_hub(data.name) and data.client):
+        return len(read_source(data).clients)
+    return 0
 
 
 def holds_images(data: Data) -> bool:
     if _is_own(data) and not _is_image_folder(data):
         return read_source(data).parts[0].are_images
-    # The tables of a deployment are on other machines, and only data.label tells of them.
-    is_hub = (data.name or "").startswith(flower_datasets.PREFIX)
-    return is_hub or not (data.label or data.name == "nsl-kdd" or is_table(Path(data.name or "")))
+    if _is_on_hub(data.name):
+        return True
+    # The tables of a deployment are on other machines, so data.label is the only sign of them.
+    return not (data.label or data.name == "nsl-kdd" or is_table(Path(data.name or "")))
+
+
+def _is_on_hub(name: str | None) -> bool:
+    return (name or "").startswith(flower_datasets.PREFIX)
 
 
 def _is_own(data: Data) -> bool:
+    """Whether it is the user's own files or code, and they are on this machine."""
     name = data.name or ""
     is_there = Path(name).is_absolute() and Path(name).exists()
     return is_there or (is_data_code(name) and name not in DATA_SETS.built_in)
@@ -107,11 +119,13 @@ def _is_image_folder(data: Data) -> bool:
     return path.is_absolute() and path.is_dir() and not table_files(path)
 
 
-def _read(name: str, options: ReadOptions, own: Mapping[str, Any]) -> DataSet:
-    if (hub_name := name.removeprefix(flower_datasets.PREFIX)) != name:
+def _read(name: str, options: ReadOptions, arguments: Mapping[str, Any]) -> DataSet:
+    if _is_on_hub(name):
         if options.group or options.time:
             raise DataError(f"data.group and data.time are for tables, and {name} holds images")
-        return flower_datasets.read_flower_dataset(hub_name, options)
+        return flower_datasets.read_flower_dataset(
+            name.removeprefix(flower_datasets.PREFIX), options
+        )
     if Path(name).is_absolute() and Path(name).exists() and (files := table_files(Path(name))):
         from clients.tables.reader import read_tables  # which imports pandas
 
@@ -127,7 +141,7 @@ def _read(name: str, options: ReadOptions, own: Mapping[str, Any]) -> DataSet:
     if name == "nsl-kdd":
         return DATA_SETS.load(name)(options.folder, options.reading)
     if is_data_code(name):
-        return _from_code(name, options.folder, own)
+        return _from_code(name, options.folder, arguments)
     if name in medical.catalogue():
         return medical.read_medmnist(name, options)
     if Path(name).is_dir():
@@ -135,13 +149,13 @@ def _read(name: str, options: ReadOptions, own: Mapping[str, Any]) -> DataSet:
     return read_npz([Path(name)], options)
 
 
-def _from_code(name: str, folder: Path, own: Mapping[str, Any]) -> DataSet:
+def _from_code(name: str, folder: Path, arguments: Mapping[str, Any]) -> DataSet:
     make = DATA_SETS.load(name)
     if name in DATA_SETS.built_in:
         return make(folder)
     offered = {"folder": folder} if "folder" in inspect.signature(make).parameters else {}
     try:
-        return plugins.checked(make(**offered, **own))
+        return plugins.checked(make(**offered, **arguments))
     except Exception as error:
         cause = error if isinstance(error, DataError) else describe(error)
         raise DataError(f"{name}: {cause}") from error

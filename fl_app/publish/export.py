@@ -31,7 +31,8 @@ def export(
 ) -> Path:
     """The ending of `out` chooses the format. `best` and `client` are as in `load_model`."""
     file = Path(out).expanduser()
-    if file.is_dir() or not (write := {".onnx": _onnx, ".pt2": _pt2}.get(file.suffix.lower())):
+    write = {".onnx": _onnx, ".pt2": _pt2}.get(file.suffix.lower())
+    if file.is_dir() or not write:
         raise InputError(f"--out: {file} must be the name of an .onnx or a .pt2 file")
     model = load_model(folder, best=best, client=client)
     make_writable_folder(file.parent)
@@ -62,7 +63,8 @@ def _traced(model: PublishedModel) -> ExportedProgram:
     steps = model.preprocessing
     free = dict.fromkeys(steps.free_axes, Dim.DYNAMIC)
     example = steps.example(2)
-    model(example)  # or a model that caches in its first pass would keep the tracer's fake tensors
+    # A model may cache tensors in its first pass. These must be real ones, not the tracer's.
+    model(example)
     program = torch.export.export(model, (example,), dynamic_shapes=(free,))
     for other in map(steps.example, (1, 3)):
         if not torch.allclose(program.module()(other), model(other), rtol=0, atol=_TOLERANCE):
@@ -92,7 +94,7 @@ def _onnx(program: ExportedProgram, notes: dict[str, str]) -> bytes:
 
 
 def _name_free_axes(graph: Any) -> None:
-    """In place of the tracer's names, such as `s0`. Only the newest PyTorch can rename them."""
+    """Replace the tracer's names, such as `s0`. PyTorch 2.6 has no `rename_axes` to do it."""
     axes = zip(graph.input[0].type.tensor_type.shape.dim, _AXES, strict=False)
     names = {axis.dim_param: name for axis, name in axes if axis.dim_param}
     for value in (*graph.input, *graph.output, *graph.value_info):

@@ -52,15 +52,15 @@ def load_model(
         )
     bias = notes["bias"]
     if best or client is not None:
-        trained, own = read_tensors(_other_file(run, best, client))
-        weights, bias = weights | trained, own["bias"]
-    # A file that is whole needs nothing else: no download, and no earlier run.
+        trained, other_notes = read_tensors(_other_file(run, best, client))
+        weights, bias = weights | trained, other_notes["bias"]
+    # A file without a `base` note holds every array, so no download or earlier run is needed.
     base = None if notes.get("base") else Base(weights)
     config = with_kept_code(run).model_copy(update={"client": None})
     runtime = tried_runtime(config, task, no_examples(task.spec), base, uses_cache=False)
     model_parts = runtime.model_parts
     initial = runtime.trainer.initial_weights
-    # Runs of release 0.2.0 and earlier did not save these.
+    # Runs of release 0.2.0 and earlier did not save the added buffers.
     needed = {name: initial[name] for name in initial.keys() - model_parts.builder.added_buffers}
     if notes.get("base", "") not in ("", model_parts.digest) or not fits(weights, needed):
         raise InputError(f"{run.model_file} does not fit the model, whose code or base has changed")
@@ -79,11 +79,10 @@ def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:
         raise InputError(
             "a personal model starts from the last round, so it cannot be the best one too"
         )
-    rows = (
-        csv.DictReader(run.clients_file.read_text("utf-8-sig").splitlines())
-        if run.clients_file.exists()
-        else []
+    lines = (
+        run.clients_file.read_text("utf-8-sig").splitlines() if run.clients_file.exists() else []
     )
+    rows = csv.DictReader(lines)
     files = {as_it_was(row["name"]): run.personal_file(int(row["client"])) for row in rows}
     if not any(file.exists() for file in files.values()):
         raise InputError(
@@ -91,8 +90,10 @@ def _other_file(run: RunFolder, best: bool, client: str | None) -> Path:
             "and at most 1 GB for all clients together. In a deployment, each is at its own site"
         )
     names = list(files)
-    found = (position_of(name, names) for name in (str(client), f"client {client}"))
-    if (position := next((n for n in found if n is not None), None)) is None:
+    position = position_of(str(client), names)
+    if position is None:  # clients without names are called `client 0` and so on
+        position = position_of(f"client {client}", names)
+    if position is None:
         raise InputError(f"no client is called {client!r}. There are: {listed(names, 20)}")
     if not (file := files[names[position]]).exists():
         raise InputError(f"{client!r} has no personal model, which takes at least two examples")
