@@ -30,7 +30,8 @@ class StrategyContext:
     train: Callable[..., Weights]
     """Train weights on the validation examples as a client would on its own.
 
-    The keywords `lr_factor`, `epochs` and `augment` change the client's settings.
+    The keywords `lr_factor`, `epochs` and `augment` change the client's settings. `steps` trains
+    that many batches in place of epochs. `rows` has the indices of the examples to train on.
     """
 
     rng: np.random.Generator

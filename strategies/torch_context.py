@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -48,17 +49,29 @@ class TorchValidation:
             yield self._loaded(weights).eval()
 
     def train(
-        self, weights: Weights, *, lr_factor: float = 1.0, epochs: int = 1, augment: bool = False
+        self,
+        weights: Weights,
+        *,
+        lr_factor: float = 1.0,
+        epochs: int = 1,
+        steps: int | None = None,
+        rows: NDArray[np.int64] | None = None,
+        augment: bool = False,
     ) -> Weights:
+        if rows is None:
+            rows = np.arange(len(self.labels))
+        per_epoch = math.ceil(len(rows) / _BATCH)
         model = self._loaded(weights).train()
         optimizer = torch.optim.SGD(model.parameters(), lr_factor * self.lr)
-        for _ in range(epochs):
-            order = torch.from_numpy(self.rng.permutation(len(self.labels)))
-            for rows in order.tensor_split(math.ceil(len(order) / _BATCH)):
-                optimizer.zero_grad()
-                nn.functional.cross_entropy(model(self.inputs[rows]), self.labels[rows]).backward()
-                optimizer.step()
+        for batch in islice(self._endless_batches(rows, per_epoch), steps or epochs * per_epoch):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(self.inputs[batch]), self.labels[batch]).backward()
+            optimizer.step()
         return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
+
+    def _endless_batches(self, rows: NDArray[np.int64], per_epoch: int) -> Iterator[Tensor]:
+        while True:
+            yield from torch.from_numpy(self.rng.permutation(rows)).tensor_split(per_epoch)
 
     def _loaded(self, weights: Weights) -> nn.Module:
         self.model.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})

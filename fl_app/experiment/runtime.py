@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 from torch import nn
 
-from clients.data.examples import Examples
+from clients.data.examples import Examples, Indices
 from clients.memory import is_out_of_memory
 from clients.models.zoo import WeightsError
 from clients.seeds import derive, seed_from_system
@@ -131,17 +131,22 @@ class Runtime:
             *,
             lr_factor: float = 1.0,
             epochs: int | None = None,
+            steps: int | None = None,
+            rows: Indices | None = None,
             augment: bool = False,
         ) -> Weights:
             recipe = self.recipe(replace(request, settings={}))
+            if epochs or steps:
+                recipe = replace(recipe, epochs=epochs or recipe.epochs, steps=steps)
             recipe = replace(
                 recipe,
                 lr=lr_factor * recipe.lr,
-                epochs=epochs or recipe.epochs,
-                steps=None if epochs else recipe.steps,
                 augment=recipe.augment or (augment and self.encoded_scoring.are_images),
             )
-            [(_, trained)] = self.trainer.train(weights, [Job(self._resident, batches)], recipe)
+            examples = self._resident
+            if rows is not None:
+                examples = self.trainer.place(self.encoded_scoring[rows])
+            [(_, trained)] = self.trainer.train(weights, [Job(examples, batches)], recipe)
             self.refresh_generators()
             if isinstance(trained, Exception):
                 raise trained

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
 from strategies import registry
 from strategies.centred_clipping import CentredClipping
+from strategies.context import StrategyContext
 from strategies.fedgreed import FedGreed
 from strategies.fedval import FedVal
 from strategies.flame import Flame
@@ -125,3 +127,13 @@ def test_flame_keeps_the_majoritys_cluster_clipped_to_the_median_length():
     assert not any(v.kept for v in quiet.verdicts[6:])
     assert quiet.model["w"] == pytest.approx(2 * start, abs=0.05)
     assert np.std(noisy.model["w"] - quiet.model["w"]) == pytest.approx(0.1 * 50**0.5, rel=0.3)
+
+
+def test_a_context_trains_on_the_given_rows_for_the_given_steps():
+    # With inputs of zero only the biases learn, by the labels' shares less the predicted ones.
+    data = (torch.zeros(4, 1), torch.tensor([0, 1, 0, 1]))
+    trusted = StrategyContext.from_torch(torch.nn.Linear(1, 2), data, lr=0.001)
+    model = {"weight": np.zeros((2, 1), np.float32), "bias": np.zeros(2, np.float32)}
+    assert trusted.train(model, steps=4)["bias"] == pytest.approx([0, 0])
+    trained = trusted.train(model, rows=np.array([1, 3]), steps=4)
+    assert trained["bias"] == pytest.approx([-0.002, 0.002], rel=0.01)
