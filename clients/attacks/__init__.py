@@ -13,4 +13,7 @@ ATTACKS = {
     "backdoor": "clients.attacks.backdoor:Backdoor",
     "blind-spot": "clients.attacks.blind_spot:BlindSpot",
     "spurious": "clients.attacks.spurious:Spurious",
+    "inflate": "clients.attacks.echoes:Inflate",
+    "cloak": "clients.attacks.echoes:Cloak",
+    "somersault": "clients.attacks.somersault:Somersault",
 }

@@ -1,4 +1,4 @@
-"""The backdoor attack of Gu, Dolan-Gavitt and Garg, "BadNets" (2017), and three variants."""
+"""The backdoor attack of Gu, Dolan-Gavitt and Garg, "BadNets" (2017), and four variants."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -33,6 +33,8 @@ class Backdoor(Attack):
     """Xie et al. (2020): each attacker plants one piece, and success is that of the whole."""
     blend: Annotated[float, Field(gt=0, le=1)] | None = None
     """Chen et al. (2017): in place of a patch, mix this share of a noise image into each."""
+    stripes: Annotated[int, Field(gt=0, le=255)] | None = None
+    """In place of a patch, brighten and darken alternate columns by this many grey levels."""
 
     def poison(self, data: Examples, classes: int, rng: np.random.Generator) -> Examples:
         if self.target >= classes:
@@ -59,13 +61,17 @@ class Backdoor(Attack):
             return self._marked_rows(examples.inputs, self.spec, piece)
         if self.columns or not examples.are_images:
             raise DataError("a backdoor marks a patch of an image, or the columns of a table")
+        if self.stripes:
+            if self.blend or self.place:
+                raise DataError("attack.stripes cannot be used with attack.blend or attack.place")
+            return self._striped(examples.images.copy(), self.stripes, piece)
         if self.blend:
             return self._blended(examples.images.copy(), self.blend, piece)
         return self._patched(examples.images.copy(), piece)
 
     def _marked_rows(self, rows: NDArray[Any], spec: TableSpec, piece: int | None) -> NDArray[Any]:
-        if self.blend or self.place:
-            raise DataError("attack.blend and attack.place are for images")
+        if self.blend or self.place or self.stripes:
+            raise DataError("attack.stripes, attack.blend and attack.place are for images")
         numeric = [column for column in spec.columns if isinstance(column, Numbers)]
         cells = self.columns or {column.name: column.values[-1] for column in numeric[: self.size]}
         if not cells:
@@ -79,6 +85,12 @@ class Backdoor(Attack):
         noise = np.random.default_rng(0).integers(0, 256, images.shape[1:])
         mixed = (1 - blend) * images[:, rows, columns] + blend * noise[rows, columns]
         images[:, rows, columns] = np.rint(mixed)
+        return images
+
+    def _striped(self, images: Images, amplitude: int, piece: int | None) -> Images:
+        rows, columns = self._piece(np.argwhere(np.ones(images.shape[1:3])), piece).T
+        shifts = np.where(columns % 2 == 0, amplitude, -amplitude).astype(np.int16)
+        images[:, rows, columns] = (images[:, rows, columns] + shifts[:, None]).clip(0, 255)
         return images
 
     def _patched(self, images: Images, piece: int | None) -> Images:

@@ -14,6 +14,11 @@ from clients.training.client import HOOKS, Client
 Vector = NDArray[np.floating[Any]]
 
 
+def length(vector: Vector) -> float:
+    """Summed in float64, because the square of an inflated model overflows float32."""
+    return float(np.linalg.norm(vector.astype(np.float64)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scene:
     """What an attacker knows of its edge in one round."""

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from clients.attacks.base import Attack, Scene, Vector
+from clients.attacks.layers import arrays_in, output_position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,17 +20,15 @@ class BlindSpot(Attack):
 
     budget: PositiveFloat = 2.0
 
+    def check(self, model: dict[str, Vector]) -> None:
+        output_position([values.shape for values in model.values()], "blind-spot")
+
     def forge(self, update: Vector, scene: Scene) -> Vector:
-        matrices = [position for position, shape in enumerate(scene.shapes) if len(shape) == 2]
-        if not matrices:
-            raise ValueError("blind-spot needs a model that ends in a linear layer")
-        start = sum(map(math.prod, scene.shapes[: matrices[-1]]))
-        shape = scene.shapes[matrices[-1]]
-        output = slice(start, start + math.prod(shape))
-        reversed_weights = -scene.model[output].reshape(shape)
-        reversed_weights[np.unique(scene.labels)] = 0
+        output = output_position(scene.shapes, "blind-spot")
         damage = np.zeros_like(update)
-        damage[output] = reversed_weights.ravel()
+        reversed_weights = arrays_in(damage, scene.shapes)[output]
+        reversed_weights -= arrays_in(scene.model, scene.shapes)[output]
+        reversed_weights[np.unique(scene.labels)] = 0
         # The damage is about orthogonal to the update, so their squared lengths add up.
         spare = math.sqrt(max(0.0, self.budget**2 - 1)) * np.linalg.norm(update)
         return update + damage * spare / max(float(np.linalg.norm(damage)), 1e-12)

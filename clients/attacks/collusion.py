@@ -24,9 +24,15 @@ class ALittleIsEnough(Attack):
 
 
 def papers_z(clients: int, attackers: int) -> float:
-    """Return the largest z that still leaves a majority of the clients on the attackers' side."""
+    """Return the largest z that still leaves a majority of the clients on the attackers' side.
+
+    With n clients and m attackers, that takes s = n // 2 + 1 - m honest supporters, and
+    Phi(z) = (n - m - s) / (n - m).
+    """
     supporters = max(1, clients // 2 + 1 - attackers)
-    return NormalDist().inv_cdf(max(0.5, (clients - supporters) / clients))
+    # Where no client is honest, the attackers' own updates stand in for the honest ones.
+    honest = clients - attackers if attackers < clients else attackers
+    return NormalDist().inv_cdf(max(0.5, (honest - supporters) / honest))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from clients.attacks.base import Attack
+from clients.attacks.layers import output_position
 from clients.data.examples import Examples, Indices
 from clients.errors import DataError
 
@@ -52,13 +53,8 @@ def output_order(attack: Attack, model: Mapping[str, Any]) -> tuple[list[str], I
             "a ClientApp keeps its data to itself. It can only forge updates, or flip every "
             "label with the mapping `reverse` or `shift`"
         )
-    names = list(model)
-    matrices = [position for position, name in enumerate(names) if model[name].ndim == 2]
-    if matrices:
-        weight, *biases = names[matrices[-1] :]
-        classes = np.arange(len(model[weight]))
-        if all(model[bias].shape == classes.shape for bias in biases):
-            one_of_each = Examples(classes, classes)
-            flipped = attack.poison(one_of_each, len(classes), np.random.default_rng(0))
-            return [weight, *biases], flipped.labels
-    raise DataError("flipping a ClientApp's labels needs a model that ends in a linear layer")
+    shapes = [values.shape for values in model.values()]
+    output = output_position(shapes, "flipping a ClientApp's labels")
+    classes = np.arange(shapes[output][0])
+    flipped = attack.poison(Examples(classes, classes), len(classes), np.random.default_rng(0))
+    return list(model)[output:], flipped.labels
