@@ -25,6 +25,7 @@ from fl_app.report.study import Run
 from strategies.accuracy_filter import EdgeStrategy
 from strategies.arrays import Weights, flatten, unflatten, weighted_mean
 from strategies.base import Aggregator, Outcome, Verdict, average
+from strategies.boba import Boba
 from strategies.centred_clipping import CentredClipping
 from strategies.chain import Chain
 from strategies.class_audit import ClassAudit
@@ -35,6 +36,7 @@ from strategies.fedval import FedVal
 from strategies.flame import Flame
 from strategies.fltrust import FLTrust
 from strategies.geometric_median import GeometricMedian
+from strategies.nnm import NearestNeighbourMixing
 from strategies.server_momentum import ServerMomentum
 from strategies.server_training import ServerTraining
 from strategies.trigger_scan import TriggerScan
@@ -43,6 +45,7 @@ from strategies.updates import Update
 __all__ = [
     "Aggregator",
     "Attack",
+    "Boba",
     "CentredClipping",
     "Chain",
     "ClassAudit",
@@ -57,6 +60,7 @@ __all__ = [
     "Flame",
     "GeometricMedian",
     "InputError",
+    "NearestNeighbourMixing",
     "Outcome",
     "Results",
     "Run",

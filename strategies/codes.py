@@ -33,6 +33,7 @@ class Code(StrEnum):
     RANKED_OUT = "ranked-out"
     POINTS_AWAY = "points-away"
     OUTSIDE_CLUSTER = "outside-cluster"
+    OUTSIDE_SIMPLEX = "outside-simplex"
     NOT_SELECTED = "not-selected"
 
     # From a run's records, which know more than the strategy did.
@@ -66,6 +67,7 @@ WORDING = {
     Code.RANKED_OUT: "ranked after the mean's validation loss began to rise",
     Code.POINTS_AWAY: "points away from training on the validation set",
     Code.OUTSIDE_CLUSTER: "outside the majority's cluster",
+    Code.OUTSIDE_SIMPLEX: "no mixture of the classes explains its update",
     Code.NOT_SELECTED: "not selected by {strategy}",
     Code.UNLIKE_DATA: "unlike data: {causes}",
     Code.EDGE_DROPPED: "its edge was dropped ({reason})",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strategies.arrays import Weights
+from strategies.updates import Update
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -46,10 +47,18 @@ class StrategyContext:
     inputs: Callable[[NDArray[np.int64]], "Tensor"] | None = None
     """These rows of the validation examples, as that model takes them."""
 
+    count_attackers: Callable[[Sequence[Update]], int] | None = None
+    """Given only to a simulated rival, under `true_attacker_count`."""
+
     @property
     def can_run_model(self) -> bool:
         """Whether there is a PyTorch model, and a batch of validation examples to run it on."""
         return bool(self.module and self.inputs) and len(self.labels) > 1
+
+    def attackers_among(self, updates: Sequence[Update], assumed: int) -> int:
+        """The true count if there is one, or else `assumed`. One sender is always left over."""
+        count = self.count_attackers(updates) if self.count_attackers else assumed
+        return min(count, len(updates) - 1)
 
     def class_name(self, label: int) -> str:
         name = self.classes[label] if label < len(self.classes) else str(label)

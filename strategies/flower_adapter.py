@@ -1,7 +1,7 @@
 """Runs any Flower strategy, unmodified, as an `Aggregator`. All their special cases are here."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -22,9 +22,11 @@ from strategies.base import (
     dropped,
     kept_of,
 )
+from strategies.boba import Boba
 from strategies.codes import Code
 from strategies.flower_private import FedOpt, Run, allow_messages, with_id
 from strategies.metrics import CLIENT_COUNT, EXAMPLES
+from strategies.nnm import NearestNeighbourMixing
 from strategies.state import parts_of
 from strategies.updates import Update, mean_metrics
 
@@ -48,7 +50,7 @@ class Setting:
     rng: np.random.Generator
     options: Collection[str] = ()
     """The names of the options that its config sets."""
-    attackers: frozenset[int] | None = None
+    count_attackers: Callable[[Sequence[Update]], int] | None = None
     """Given under `true_attacker_count`. The strategy only ever learns how many replied."""
 
 
@@ -129,8 +131,8 @@ class FlowerAdapter(Aggregator):
         """The options that follow from who replied in this round."""
         strategy, setting, count = self.__wrapped__, self.setting, len(updates)
         counts: dict[str, Any] = {}
-        if setting.attackers is not None:
-            attackers = sum(update.sender in setting.attackers for update in updates)
+        if setting.count_attackers:
+            attackers = setting.count_attackers(updates)
             if isinstance(strategy, flower.FedTrimmedAvg):
                 # Flower cuts int(beta * n) from each end, and at least one value must remain.
                 return {"beta": (min(attackers, (count - 1) // 2) + 0.25) / count}
@@ -162,7 +164,8 @@ def uses_flowers_privacy(strategy: flower.Strategy) -> bool:
 
 
 def takes_attacker_count(kind: type[flower.Strategy]) -> bool:
-    return issubclass(kind, flower.MultiKrum | flower.Bulyan | flower.FedTrimmedAvg)
+    flowers = flower.MultiKrum | flower.Bulyan | flower.FedTrimmedAvg
+    return issubclass(kind, flowers | Boba | NearestNeighbourMixing)
 
 
 def least_replies(kind: type[flower.Strategy], options: Mapping[str, Any]) -> int:

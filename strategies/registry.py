@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from flwr.serverapp import strategy as flower
@@ -36,6 +37,8 @@ STRATEGIES = Catalogue(
         "flame": "strategies.flame:Flame",
         "geometric-median": "strategies.geometric_median:GeometricMedian",
         "centred-clipping": "strategies.centred_clipping:CentredClipping",
+        "boba": "strategies.boba:Boba",
+        "nnm": "strategies.nnm:NearestNeighbourMixing",
         "oracle": "strategies.fedavg:Oracle",
         "validation-only": "strategies.validation_only:ValidationOnly",
         "median": "flwr.serverapp.strategy:FedMedian",
@@ -92,6 +95,10 @@ def create(
     `then` follows this strategy or, if its constructor takes a `strategy`, goes inside it.
     """
     kind = strategy_class(name)
+    if attackers is not None:
+        context = replace(
+            context, count_attackers=lambda sent: sum(each.sender in attackers for each in sent)
+        )
     offered = TAKE_EVERY_NODE | {"context": context, "strategy": then or FedAvg()}
     accepted = inspect.signature(kind).parameters
     strategy = kind(**{key: offered[key] for key in offered if key in accepted} | dict(options))
@@ -101,9 +108,8 @@ def create(
             "that is taken, and mishandle buffers. Use dp-fixed-clipping or dp-adaptive-clipping"
         )
     if not isinstance(strategy, Aggregator) or needs_adapter(strategy):
-        strategy = FlowerAdapter(
-            strategy, Setting(context.parameters, context.rng, options, attackers)
-        )
+        setting = Setting(context.parameters, context.rng, options, context.count_attackers)
+        strategy = FlowerAdapter(strategy, setting)
     if then is None or "strategy" in accepted:
         return strategy
     # A new config's order is checked as it is read. A stored run goes on in the order that it has.

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from strategies import registry
+from strategies.boba import Boba, Subspace
 from strategies.centred_clipping import CentredClipping
 from strategies.context import StrategyContext
 from strategies.fedgreed import FedGreed
@@ -10,7 +11,8 @@ from strategies.fedval import FedVal
 from strategies.flame import Flame
 from strategies.fltrust import FLTrust
 from strategies.logits import calibration_bias, softmax
-from tests.support import context, play, reply, updates, vector
+from strategies.state import Memory
+from tests.support import configured, context, play, reply, updates, vector
 
 POINTS = np.random.default_rng(0).exponential(size=(9, 5)).astype(np.float32)
 
@@ -97,6 +99,93 @@ def test_centred_clipping_centres_on_its_last_step():
     strategy = CentredClipping(context(), tau=1)
     steps = [strategy.aggregate(vector(0), updates(vector(10))).model["w"][0] for _ in range(3)]
     assert steps == [1, 2, 3]
+
+
+def test_centred_clipping_remembers_each_senders_own_average():
+    old, new = (CentredClipping(context(), tau=100, momentum=0.9) for _ in range(2))
+    first = old.aggregate(vector(0), updates(vector(10), vector(30)))
+    assert first.model["w"] == pytest.approx([(1 + 3) / 2])
+    Memory(new, Memory(old).save())
+    second = new.aggregate(vector(0), updates(vector(0), vector(20))[1:])
+    assert second.model["w"] == pytest.approx([0.9 * 3 + 0.1 * 20])
+
+
+@pytest.mark.parametrize(("options", "attackers"), [({"num_malicious_nodes": 3}, None), ({}, 3)])
+def test_nnm_agrees_with_byzfl(options, attackers):
+    import byzfl
+
+    mixed = byzfl.NNM(f=3)(POINTS.copy())
+    expected = byzfl.TrMean(f=3)(mixed)
+    assert not np.allclose(expected, mixed.mean(axis=0), atol=1e-2)
+    np.testing.assert_allclose(aggregate("nnm", options, attackers).model["w"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("then", "options", "expected"),
+    [("fedavg", {}, (1 + 1 + 51) / 3), ("server-momentum", {"mu": 0}, 1)],
+)
+def test_nnm_hands_on_the_mixed_updates_or_their_trimmed_mean(then, options, expected):
+    following = registry.create(then, options, context())
+    chain = registry.create("nnm", {}, context(), frozenset([2]), following)
+    result = play(chain, vector(0), [reply(vector(value)) for value in (0, 2, 100)])
+    assert result.model["w"] == pytest.approx([expected])
+
+
+@pytest.mark.parametrize("name", ["boba", "nnm"])
+def test_a_config_may_ask_for_the_true_attacker_count(name):
+    assert configured(f"edge={name} edge.true_attacker_count=true").edge.true_attacker_count
+
+
+def two_classes():
+    """Class 0 alone gives the update (4, 0, 0), and class 1 alone gives (0, 4, 0)."""
+    return context(train=lambda model, rows, steps: {"w": 4 * np.eye(3, dtype="f")[rows[0]]})
+
+
+def test_boba_drops_what_no_mixture_of_classes_explains_and_projects_the_rest():
+    honest = [vector(4, 0, 0), vector(3, 1, 0), vector(0, 4, 0)]
+    beyond, aside = vector(8, -4, 1), vector(1, 3, 50)
+    strategy = registry.create("boba", {}, two_classes(), frozenset([3, 4]))
+    outcome = strategy.aggregate(vector(0, 0, 0), updates(*honest, beyond, aside))
+    assert [v.score for v in outcome.verdicts] == pytest.approx([0, 0.25, 0, -1, 0.25], abs=1e-6)
+    assert [v.code for v in outcome.verdicts] == ["", "", "", "outside-simplex", ""]
+    assert outcome.model["w"] == pytest.approx([2, 2, 0], abs=1e-5)
+
+
+def test_boba_follows_the_senders_subspace_and_keeps_at_least_the_honest_count():
+    sent = updates(vector(8, -4, 1), vector(-8, 12, 1), vector(3e38, -3e38, 3e38))
+    outcome = Boba(two_classes(), num_malicious_nodes=1).aggregate(vector(0, 0, 0), sent)
+    assert [v.kept for v in outcome.verdicts] == [True, True, False]
+    assert outcome.model["w"] == pytest.approx([0, 4, 1], abs=1e-5)
+
+
+@pytest.mark.parametrize("senders", [1, 3])
+def test_boba_takes_identical_updates_as_they_are(senders):
+    sent = updates(*[vector(0.1, 0.7, 0.3)] * senders)
+    outcome = Boba(two_classes(), num_malicious_nodes=5).aggregate(vector(0, 0, 0), sent)
+    assert outcome.model["w"] == pytest.approx([0.1, 0.7, 0.3])
+
+
+def test_bobas_subspace_agrees_with_scikit_learn():
+    from sklearn.decomposition import PCA
+
+    points, chosen = POINTS.astype(float), np.arange(2, 8)
+    pca = PCA(2).fit(points[chosen])
+    expected = pca.inverse_transform(pca.transform(points))
+    found = Subspace.fitted(points @ points.T, chosen, 2)
+    assert (found.centre + found.coordinates @ found.axes) @ points == pytest.approx(expected)
+    assert found.squared_distances == pytest.approx(((points - expected) ** 2).sum(axis=1))
+
+
+def test_boba_trains_each_class_on_as_many_examples_as_the_median_client_has():
+    labels, taught = np.array([0, 2, 0]), []
+
+    def train(model, rows, steps):
+        taught.append(labels[rows].tolist())
+        return model
+
+    sent = updates(*[vector(1)] * 3, examples=[3, 4, 10**9])
+    Boba(context(labels=labels, train=train)).aggregate(vector(0), sent)
+    assert taught == [[0] * 4, [2] * 4]
 
 
 def test_calibration_matches_the_class_shares_and_spares_unseen_classes():
