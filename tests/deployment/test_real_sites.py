@@ -180,7 +180,7 @@ def test_no_file_of_a_run_on_own_data_names_another_data_set(federation):
 def test_a_site_shares_only_a_large_models_steps_among_threads(
     federation, monkeypatch, model, threads
 ):
-    monkeypatch.setattr(threads, "cores", lambda: 3)
+    monkeypatch.setattr("fl_app.experiment.threads.cores", lambda: 3)
     deploy(federation, model=model, threads="auto", **{"training.stacked": model == "cnn"})
     try:
         reply_of(client(federation), message(federation, kind="join"))

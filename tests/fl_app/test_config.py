@@ -114,18 +114,22 @@ def test_a_bad_setting_names_its_key_and_cause(assignments, message):
     ("chain", "message"),
     [
         ("median class-audit", "class-audit cannot follow median.* Put class-audit before median"),
-        ("trigger-scan class-audit", "Put class-audit before trigger-scan"),
         ("flame fedavg accuracy-filter", "accuracy-filter cannot follow flame"),
         ("class-audit server-momentum multikrum", "multikrum cannot follow server-momentum"),
         ("fedadam fltrust", "fltrust cannot follow fedadam"),
-        ("median trigger-scan", "one at the edges and the other at the server"),
-        ("trigger-scan geometric-median", "one at the edges and the other at the server"),
+        ("median trigger-scan", "Put trigger-scan before median"),
     ],
 )
 def test_a_filter_that_would_see_one_combined_update_is_refused(tier, chain, message):
     stages = [f"{tier}{'.then' * depth}={name}" for depth, name in enumerate(chain.split())]
     with pytest.raises(InputError, match=f"{tier}: .*{message}"):
         configured(*stages)
+
+
+@pytest.mark.parametrize("following", ["class-audit", "geometric-median"])
+def test_the_trigger_scan_may_come_first(following):
+    config = configured(f"edge=trigger-scan edge.then={following}")
+    assert config.edge.label == f"trigger-scan then {following}"
 
 
 def test_a_stored_run_keeps_a_chain_that_a_new_one_may_not_have():
