@@ -21,6 +21,8 @@ PLAIN_TEXT = (".txt", ".data", ".dat")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _CSV = (".csv", ".tsv", ".tab", *PLAIN_TEXT)
 _PARQUET = (".parquet", ".pq")
+LEFT_OUT = "hedgerow: left out"
+"""The note in a cached DataFrame that says why each column that lacks its cells is no input."""
 
 
 @dataclass
@@ -30,6 +32,10 @@ class Table:
     """Its index is each row's `line` in a text file, and else the number of its `row`."""
     separator: str | None = None
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self.frame.attrs.get(LEFT_OUT, {})
 
     def find(self, name: str | None) -> str | None:
         """This table's spelling of a column's name."""

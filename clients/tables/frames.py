@@ -1,32 +1,68 @@
 """A DataFrame that stands in for a table's file."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 from platformdirs import user_cache_path
 
 from clients.data.names import listed
+from clients.data.options import ReadOptions
 from clients.errors import DataError
-from clients.tables.columns import looks_like_id
-from clients.tables.files import table_of
+from clients.tables import labels
+from clients.tables.cells import Cells
+from clients.tables.columns import looks_like_id, why_no_input
+from clients.tables.files import LEFT_OUT, Table, table_of
+from clients.tables.rows import Columns
+from clients.tables.skipping import TOTAL
 
 
-def stored_frame(frame: pd.DataFrame, drop: Collection[str] = (), group: str | None = None) -> Path:
+def stored_frame(frame: pd.DataFrame, runs: Sequence[ReadOptions]) -> Path:
     """A copy in the user's cache, from which Flower's processes and a later `resume` read it.
 
-    The cells of the columns to `drop` are never written. Their names stay, so that the run can
-    check its settings. Of an id or a group only the pattern stays, as numbers from 0 up.
+    It lacks the cells of each column that none of the `runs` learns from. The column's name stays,
+    so that a run can check its settings. Of ids and groups it keeps only which rows share one.
     """
     table = table_of(frame, "the DataFrame")
-    frame = table.frame.reset_index(drop=True)
-    for given in drop:
-        if not (name := table.find(given)):
-            raise DataError(f"data.drop: the DataFrame has no {given!r}, but {listed(frame, 60)}")
-        is_id = looks_like_id(name) or name == table.find(group)
-        codes = pd.Series(pd.factorize(frame[name].astype("string"))[0])
-        frame[name] = codes.where(codes >= 0) if is_id else None
+    if unknown := [name for run in runs for name in run.drop if not table.find(name)]:
+        raise DataError(
+            f"data.drop: the DataFrame has no {unknown[0]!r}, but {listed(table.frame, 60)}"
+        )
+    frame, left_out = table.frame.reset_index(drop=True), {}
+    for name in table.frame:
+        roles = {_role(table, name, run) for run in runs}
+        if "needed" in roles:
+            continue
+        if "unnamed" in roles:
+            if not (why := why_no_input(Columns([table])[name], is_whole=True)):
+                continue
+            left_out[name] = why
+        texts = frame[name].astype("string")
+        stand_ins = pd.Series(index=frame.index, dtype="string")
+        if "group" in roles or looks_like_id(name):
+            is_exact = any(name in map(table.find, run.categorical) for run in runs)
+            cells = Cells(name, texts)
+            stand_ins[:] = labels.numbered(cells, "group", is_exact)[1].astype(str)
+            stand_ins = stand_ins.where(labels.is_named(cells, is_exact)[cells.codes])
+        # The word `Total` is how the run finds a row of totals.
+        frame[name] = stand_ins.mask(texts.str.fullmatch(TOTAL).fillna(False), texts)
+    frame.attrs = {LEFT_OUT: left_out}
+    return _written(frame)
+
+
+def _role(table: Table, name: str, run: ReadOptions) -> str:
+    """What a run's settings say about this column."""
+    if name in map(table.find, (run.label or "label", run.client, run.time)):
+        return "needed"
+    if name == table.find(run.group):
+        return "group"
+    if name in map(table.find, run.drop):
+        return "dropped"
+    return "needed" if name in map(table.find, run.categorical) else "unnamed"
+
+
+def _written(frame: pd.DataFrame) -> Path:
     mixed = [name for name, column in frame.items() if column.dtype == object]
     content = frame.astype(dict.fromkeys(mixed, "string")).to_parquet()
     folder = user_cache_path("hedgerow") / "frames" / hashlib.sha256(content).hexdigest()[:16]

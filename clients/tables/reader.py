@@ -188,8 +188,10 @@ def _inputs_among(
 ) -> list[str]:
     inputs, left_out = [], []
     for name in candidates:
-        if not all(table.find(name) for table in columns.tables) and looks_like_id(name):
-            why: str | None = "is an id"
+        if name in columns.tables[0].left_out:
+            why: str | None = columns.tables[0].left_out[name]
+        elif not all(table.find(name) for table in columns.tables) and looks_like_id(name):
+            why = "is an id"
         elif _is_categorical(name, options):
             why = None
         else:
@@ -222,6 +224,11 @@ def _as_before(
     kinds = {folded(name): kind for name, kind in reading.kinds.items()}
     if dropped := [name for name in reading.kinds if folded(name) not in map(folded, candidates)]:
         raise DataError(f"the model reads {listed(dropped)}, which must therefore stay an input")
+    if emptied := [name for name in first.tables[0].left_out if folded(name) in kinds]:
+        raise DataError(
+            f"the model reads {listed(emptied)}, which would be left out of the DataFrame's "
+            "copy. Keep it in with data.categorical"
+        )
     extra = [name for name in candidates if folded(name) not in kinds]
     if unused := _inputs_among(extra, first, options, remarks):
         remarks.append(f"Not used, since the model does not read them: {listed(unused, 30)}.")

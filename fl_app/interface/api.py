@@ -8,13 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from clients.data.names import folded
+from clients.data.options import ReadOptions
 from clients.tables.frames import stored_frame
 from fl_app.config.loading import Source, read_document, sweep_points
 from fl_app.config.options import validate
 from fl_app.config.overrides import apply, spell_out
 from fl_app.config.schema import Data
 from fl_app.errors import InputError, blaming
+from fl_app.experiment.sources import read_options
 from fl_app.interface.job import run_job
 from fl_app.interface.terminal import terminal
 from fl_app.report.page import write_report
@@ -112,30 +113,20 @@ def _launch(
     text = json.dumps(arguments, default=plain)
     for name, frame in frames.items():
         with blaming():
-            file = stored_frame(frame, *_dropped_and_group(command, json.loads(text)))
+            file = stored_frame(frame, _options_of_runs(command, json.loads(text)))
         text = text.replace(json.dumps(name), json.dumps(str(file)))
     paths = run_job(command, json.loads(text), ray_address, terminal(quiet=quiet))
     return list(map(RunFolder, paths))
 
 
-def _dropped_and_group(command: str, arguments: dict[str, Any]) -> tuple[list[str], str | None]:
-    """The columns that no run of this command reads as inputs, and the column of groups."""
+def _options_of_runs(command: str, arguments: dict[str, Any]) -> list[ReadOptions]:
+    """How each run of this command will read its data."""
     document, overrides = read_document(arguments["source"]), arguments["overrides"]
     if command == "sweep":
         runs = [settings for _, settings in sweep_points(document, overrides)]
     else:
         runs = [apply(document.settings, spell_out("", overrides, Path.cwd()))]
-    sections = [validate(Data, settings.get("data") or {}) for settings in runs]
-    needed = {
-        folded(name) for data in sections for name in (data.label, data.client, data.time) if name
-    }
-    dropped = [
-        name
-        for name in sections[0].drop
-        if folded(name) not in needed
-        and all(folded(name) in map(folded, data.drop) for data in sections)
-    ]
-    return dropped, sections[0].group
+    return [read_options(validate(Data, settings.get("data") or {})) for settings in runs]
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 import hedgerow
+from clients.data.options import ReadOptions
 from clients.tables.frames import stored_frame
 from fl_app.config.loading import read_document
 from fl_app.config.names import ATTACKS
@@ -61,7 +62,9 @@ def test_a_dataframe_gives_the_files_federation(tables):
         return federate(config).shares[0].inputs.tolist()
 
     frame = pd.read_csv(tables / "train.csv", keep_default_na=False)
-    assert inputs(stored_frame(frame)) == inputs(tables / "train.csv")
+    assert inputs(stored_frame(frame, [ReadOptions(label="outcome")])) == inputs(
+        tables / "train.csv"
+    )
 
 
 def test_predict_names_what_is_missing_or_unheard_of_and_reads_any_spelling(on_table, tmp_path):

@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 
 import hedgerow
+from clients.tables.frames import stored_frame
 from fl_app.config.loading import read_document
 from fl_app.deploy.issuing import issue
 from fl_app.errors import InputError
 from fl_app.experiment.configs import load_config
 from fl_app.experiment.data import federate
 from fl_app.experiment.overview import overview_of
+from fl_app.experiment.sources import read_options
 from fl_app.interface import api
 from fl_app.runs.folder import RunFolder
 from tests.support import patients, run_here, run_until
@@ -125,8 +127,31 @@ def test_the_dropped_columns_of_a_dataframe_are_never_written(monkeypatch):
     )
     [file] = set(cache.rglob("*.parquet")) - before
     stored = pd.read_parquet(file)
-    assert stored["secret"].isna().all() and stored["patient_id"].tolist()[:3] == [0, 0, 1]
+    assert stored["secret"].isna().all() and stored["patient_id"].tolist()[:3] == ["0", "0", "1"]
     assert stored["cost"].tolist() == frame["cost"].tolist()
+
+
+@pytest.mark.parametrize("group", [None, "patient_id"])
+def test_a_dataframes_copy_lacks_what_is_left_out_and_reads_as_its_file(save, run, group):
+    people = np.arange(300) // 3
+    frame = patients(300).assign(
+        patient_id=[f"secret-{n}" for n in people],
+        card=4_111_000_000_000_000 + people,
+        ward=[f"ward {n}" for n in range(300)],
+    )
+    frame.index = pd.Index([f"Secret Person {n}" for n in range(300)], name="who")
+    data = {"group": group, "categorical": ["ward"]}
+    config = config_for(save(frame.reset_index()), data)
+    copy = stored_frame(frame, [read_options(config.data)])
+    text = pd.read_parquet(copy).to_csv().lower()
+    assert "secret" not in text and "4111000" not in text and "ward 299" in text
+    from_file, from_copy = federate(config), federate(config_for(copy, data))
+    assert from_copy.source.remarks == from_file.source.remarks
+    assert from_copy.source.checksum == from_file.source.checksum
+    if group is None:
+        earlier = run(config.data.name, {"categorical": ["ward", "card"]})
+        with pytest.raises(InputError, match="reads card, which would be left out"):
+            run(copy, data, model={"weights": str(earlier.path)})
 
 
 def test_predict_gives_one_answer_for_each_row(save, run, tmp_path):
