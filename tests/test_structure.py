@@ -66,7 +66,6 @@ def test_fl_app_runs_one_way():
     assert ties["report"] <= {"runs", "config", "errors"}, "a report reads a run's folder alone"
 
 
-@pytest.mark.xfail(raises=CycleError, strict=True, reason="training.devices imports quantum")
 def test_the_packages_of_clients_form_no_circle():
     order = list(TopologicalSorter(ties_inside("clients")).static_order())  # raises on a circle
     assert {"attacks", "data", "models", "quantum", "tables", "training"} <= set(order)

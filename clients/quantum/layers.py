@@ -12,6 +12,8 @@ from clients.quantum.fused import expectations
 
 
 class _CircuitLayer(nn.Module):
+    is_quantum_circuit = True
+
     def __init__(self, circuit: Circuit, weight_shape: Sequence[int]) -> None:
         super().__init__()
         self.circuit = circuit

@@ -7,10 +7,11 @@ from clients.data.options import ReadOptions
 from clients.data.reading import Reading
 from clients.errors import DataError
 from clients.tables.folders import TableFile
-from clients.tables.reader import read_tables
 
 
 def nsl_kdd(folder: Path, reading: Reading | None = None, /) -> DataSet:
+    from clients.tables.reader import read_tables  # late, since it imports pandas
+
     homes = (folder / "nsl-kdd", folder / "tables/nsl-kdd", folder)
     found = [home for home in homes if (home / "train.csv").exists()]
     if not found:

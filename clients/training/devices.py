@@ -11,12 +11,11 @@ import torch
 from torch import nn
 
 from clients.errors import DataError
-from clients.quantum.layers import FusedLayer, PennyLaneLayer
 
 log = logging.getLogger("hedgerow")
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
-_WRONG_ON_MPS = (FusedLayer, PennyLaneLayer, nn.AdaptiveAvgPool3d, nn.EmbeddingBag)
+_WRONG_ON_MPS = (nn.AdaptiveAvgPool3d, nn.EmbeddingBag)
 
 
 def choose_device(name: str) -> torch.device:
@@ -101,8 +100,10 @@ def device_name(device: torch.device) -> str:
 def mps_obstacle(model: nn.Module) -> str | None:
     """Name the part of `model` that Apple's MPS cannot train correctly, if there is one."""
     for layer in model.modules():
+        if getattr(layer, "is_quantum_circuit", False):
+            return "a quantum circuit"
         if isinstance(layer, _WRONG_ON_MPS):
-            return "a quantum circuit" if hasattr(layer, "circuit") else type(layer).__name__
+            return type(layer).__name__
     for tensor in model.state_dict().values():
         if tensor.is_complex() or tensor.dtype == torch.double:
             return f"weights of type {tensor.dtype}"
