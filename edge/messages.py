@@ -56,12 +56,34 @@ class Reply:
     model: Weights | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    is_refusal: bool = False
+    """Whether `error` says why a deployed site cannot take part in the run at all."""
     report: EdgeReport | None = None
     mismatches: dict[str, str] = field(default_factory=dict)
     """From a deployed client: the columns of its table that are unlike the run's, and how."""
 
+    @property
+    def refusal(self) -> str | None:
+        return self.error if self.is_refusal else None
 
-DropReasons = dict[int, str | None]
+
+@dataclass(frozen=True)
+class Drop:
+    """Why a client's reply did not reach the global model."""
+
+    code: str
+    """A user's strategy may give none, and no reason either."""
+    reason: str
+    of_edge: "Drop | None" = None
+    """Why its edge was dropped, if the client went with it."""
+
+    @property
+    def kind(self) -> tuple[str, ...]:
+        """Equal for drops that differ only in their details, such as the class concerned."""
+        return (self.code, *self.of_edge.kind) if self.of_edge else (self.code or self.reason,)
+
+
+DropReasons = dict[int, Drop | None]
 """For each round in which a client replied: why it was dropped, or None if it was not."""
 Notices = dict[int, DropReasons]
 """By client."""

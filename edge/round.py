@@ -18,8 +18,6 @@ from strategies.updates import (
     conformed,
 )
 
-NO_REPLY, ABSTAINED = Code.NO_REPLY.reason(), Code.ABSTAINED.reason()
-
 
 @dataclass(frozen=True, kw_only=True)
 class RoundOptions:
@@ -172,7 +170,15 @@ def _aggregate(
     try:
         return outcome.model and conformed(outcome.model, model), verdicts
     except UnusableReplyError as error:
-        return None, [each.overruled(Code.UNUSABLE_AGGREGATE, fault=error) for each in verdicts]
+        fault = error
+    overruled = [each.overruled(Code.UNUSABLE_AGGREGATE, fault=fault) for each in verdicts]
+    if fault.code != Code.NON_FINITE:
+        return None, overruled
+    # An overflow gets one code, in a reply or in the aggregate, since it has one cure.
+    return None, [
+        replace(each, code=fault.code.value) if each.code == Code.UNUSABLE_AGGREGATE else each
+        for each in overruled
+    ]
 
 
 def _means(replies: Iterable[Reply]) -> Means:

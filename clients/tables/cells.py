@@ -53,7 +53,8 @@ class Cells:
             codes, values = pd.factorize(self.column)
         except (TypeError, NotImplementedError) as error:
             raise DataError(
-                f"column {self.name!r} holds lists or records. Add it to data.drop"
+                f"column {self.name!r} holds lists or records. Add it to data.drop",
+                columns=[self.name],
             ) from error
         return codes, np.append(np.asarray(values, object), "")
 
@@ -183,13 +184,16 @@ class Cells:
             raise DataError(
                 f"column {self.name!r} has numbers with units or in several parts, but a model "
                 f"needs one bare number: {self.example(self.is_more_than_a_number)}. Write each "
-                f"part in a column of its own, in one unit. {OTHER_CURES}"
+                f"part in a column of its own, in one unit. {OTHER_CURES}",
+                columns=[self.name],
             )
         self._refuse_strays(np.isnan(numbers), "numbers")
         signs = set(self.texts.str.replace(f"[^%{_CURRENCIES}]", "", regex=True)) - {""}
         if len(signs) > 1:
             mixed = " and ".join(sorted(signs))
-            raise DataError(f"column {self.name!r} mixes {mixed}. Use one. {OTHER_CURES}")
+            raise DataError(
+                f"column {self.name!r} mixes {mixed}. Use one. {OTHER_CURES}", columns=[self.name]
+            )
         if "%" in signs and divides_percents:
             is_percent = self.matching(".*%.*")
             self._refuse_strays(~is_percent & ~self.is_typed & (numbers != 0), "percentages")
@@ -201,7 +205,8 @@ class Cells:
         if (has_short_year := self.matching(_SHORT_YEAR)).any():
             raise DataError(
                 f"column {self.name!r} has years of two digits, but those fit any century: "
-                f"{self.example(has_short_year)}. Write dates as 1947-12-31. {OTHER_CURES}"
+                f"{self.example(has_short_year)}. Write dates as 1947-12-31. {OTHER_CURES}",
+                columns=[self.name],
             )
         texts = self.spellings.where(self.is_date)
         times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
@@ -240,7 +245,8 @@ class Cells:
         if (strays := is_stray & self.is_filled).any():
             raise DataError(
                 f"column {self.name!r} holds {what}, but {self.example(strays)}. Correct it, or "
-                f"write ? for a missing value. {OTHER_CURES}"
+                f"write ? for a missing value. {OTHER_CURES}",
+                columns=[self.name],
             )
 
 

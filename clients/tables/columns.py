@@ -122,7 +122,7 @@ def as_arrays(
     numeric = [cells for name, cells in columns.items() if reading.kinds[name] == "numbers"]
     dated = [cells for name, cells in columns.items() if reading.kinds[name] == "dates"]
     decimal = _decimal_mark(numeric, separator, decimal, reading.decimal)
-    day_first, refusals = None, list[str]()
+    day_first, refusals = None, list[DataError]()
     with _collecting(refusals):
         day_first = _day_first(dated, reading.day_first)
     arrays: dict[str, NDArray[Any]] = {}
@@ -137,17 +137,17 @@ def as_arrays(
                     texts = cells.categories(decimal or ".", kind == "exact categories")
                     arrays[name] = texts[cells.codes]
     if refusals:
-        raise DataError(".\n".join(refusals))
+        raise DataError(".\n".join(map(str, refusals)), columns=refusals[0].columns)
     return arrays, reading.model_copy(update={"decimal": decimal, "day_first": day_first})
 
 
 @contextmanager
-def _collecting(refusals: list[str]) -> Iterator[None]:
+def _collecting(refusals: list[DataError]) -> Iterator[None]:
     """So that one attempt names every column that needs mending."""
     try:
         yield
     except DataError as error:
-        refusals.append(str(error))
+        refusals.append(error)
 
 
 def _decimal_mark(
@@ -156,7 +156,10 @@ def _decimal_mark(
     """The cells decide if they can, then `data.decimal`, then what `earlier` files showed."""
     found = ChainMap(*(cells.decimal_evidence for cells in columns))
     if "." in found and "," in found:
-        raise DataError(f"{found['.']}, but {found[',']}. Use one decimal mark")
+        raise DataError(
+            f"{found['.']}, but {found[',']}. Use one decimal mark",
+            columns=[next(cells.name for cells in columns if "." in cells.decimal_evidence)],
+        )
     if "." in found or "," in found:
         return "." if "." in found else ","
     if setting or not found:
@@ -168,9 +171,11 @@ def _decimal_mark(
         return "."
     if earlier:
         return earlier
+    form = "1,234" if "1,234" in found else "1.234"
     raise DataError(
-        f"{found.get('1,234') or found['1.234']}, which could have a decimal mark or a thousands "
-        'separator. Set data.decimal to "," or "."'
+        f"{found[form]}, which could have a decimal mark or a thousands "
+        'separator. Set data.decimal to "," or "."',
+        columns=[next(cells.name for cells in columns if form in cells.decimal_evidence)],
     )
 
 
@@ -178,9 +183,15 @@ def _day_first(columns: list[Cells], earlier: bool | None) -> bool | None:
     found = ChainMap(*(cells.order_evidence for cells in columns))
     cure = f"Write dates as 2024-12-31. {OTHER_CURES}"
     if "day" in found and "month" in found:
-        raise DataError(f"{found['day']}, but {found['month']}. {cure}")
+        raise DataError(
+            f"{found['day']}, but {found['month']}. {cure}",
+            columns=[next(cells.name for cells in columns if "day" in cells.order_evidence)],
+        )
     if "day" in found or "month" in found:
         return "day" in found
     if found and earlier is None:
-        raise DataError(f"{found['either']}, whose day could be its month. {cure}")
+        raise DataError(
+            f"{found['either']}, whose day could be its month. {cure}",
+            columns=[next(cells.name for cells in columns if "either" in cells.order_evidence)],
+        )
     return earlier

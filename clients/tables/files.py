@@ -64,7 +64,10 @@ def read_table(file: Path, options: ReadOptions, wanted: Collection[str]) -> Tab
     except MemoryError:
         raise
     except Exception as error:  # each reader has errors of its own
-        raise DataError(f"{file} cannot be read as a table: {str(error).strip()}") from error
+        raise DataError(
+            f"{file} cannot be read as a table: {str(error).strip()}",
+            columns=error.columns if isinstance(error, DataError) else (),
+        ) from error
 
 
 def table_of(frame: "pd.DataFrame", source: str) -> Table:
@@ -139,6 +142,8 @@ def _named(frame: "pd.DataFrame") -> "pd.DataFrame":
     seen = set()
     for name in names.values():
         if folded(name) in seen:
-            raise DataError(f"it has two columns called {name}. Rename one. Is there a header?")
+            raise DataError(
+                f"it has two columns called {name}. Rename one. Is there a header?", columns=[name]
+            )
         seen.add(folded(name))
     return frame.iloc[:, list(names)].set_axis(list(names.values()), axis=1)

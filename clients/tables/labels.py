@@ -38,7 +38,8 @@ def refuse_doubtful_classes(cells: Cells) -> None:
     if has_words and doubtful[cells.codes].mean() >= _CLASS_SHARE:
         raise DataError(
             f"column {cells.name!r} has {cells.example(doubtful)}, and in many other rows. If "
-            "that is a class, add the column to data.categorical. If not, empty those cells"
+            "that is a class, add the column to data.categorical. If not, empty those cells",
+            columns=[cells.name],
         )
     # 1 and 1.0 are one class beyond doubt. A key for each spelling keeps them from being rivals.
     keys = np.where(
@@ -47,7 +48,8 @@ def refuse_doubtful_classes(cells: Cells) -> None:
     if twins := rival_spellings(cells, keys):
         raise DataError(
             f"column {cells.name!r} has {listed(sorted(twins))}. If these are different classes, "
-            "add the column to data.categorical. If not, spell them alike"
+            "add the column to data.categorical. If not, spell them alike",
+            columns=[cells.name],
         )
 
 
@@ -57,7 +59,8 @@ def refuse_nameless(cells: Cells, what: str, is_exact: bool) -> None:
         raise DataError(
             f"{count:,} rows name no {what} in column {cells.name!r}, the first being "
             f"{cells.example(nameless)}. Fill them in or remove them. If NA is a name there, "
-            "add the column to data.categorical"
+            "add the column to data.categorical",
+            columns=[cells.name],
         )
 
 
@@ -94,7 +97,8 @@ def refuse_separate_classes(
     if len(found) > 1:
         raise DataError(
             f"column {cells.name!r} has separate sets of classes: {found[0]}, but {found[1]}. "
-            "Spell them alike. If they are different classes, add the column to data.categorical"
+            "Spell them alike. If they are different classes, add the column to data.categorical",
+            columns=[cells.name],
         )
 
 
@@ -125,7 +129,8 @@ def refuse_reused_ids(cells: Cells, groups: Indices, clients: Places) -> None:
                 f"data.group: {shared:,} of the {len(own):,} values of {cells.name!r} at {client} "
                 "are at other clients too. If each site numbers its own people, put the site's "
                 "name in front of each id. If they are the same people, add the column to "
-                "data.categorical"
+                "data.categorical",
+                columns=[cells.name],
             )
 
 
@@ -147,5 +152,6 @@ def refuse_quantity(cells: Cells, labels: Indices, is_exact: bool) -> None:
         raise DataError(
             f"{cells.name} has {len(counts):,} values in {len(labels):,} rows, too many for "
             "classes. Hedgerow does no regression: name another data.label, or group the values. "
-            "If they are the numbers of classes, add the column to data.categorical"
+            "If they are the numbers of classes, add the column to data.categorical",
+            columns=[cells.name],
         )

@@ -92,7 +92,8 @@ def _opened(
             if name and not table.find(name):
                 raise DataError(
                     f"{file.path} has no column {name!r}. Set data.{setting} to one of: "
-                    f"{listed(table.frame, 60)}"
+                    f"{listed(table.frame, 60)}",
+                    columns=[name],
                 )
         skip(table, headers_and_totals(table, label))
         tables[file] = table
@@ -147,7 +148,9 @@ def _reading(
         for name in getattr(options, setting):
             if not any(table.find(name) for table in columns.tables):
                 raise DataError(
-                    f"data.{setting}: {first.source} has no {name!r}, but {listed(first.frame, 60)}"
+                    f"data.{setting}: {first.source} has no {name!r}, "
+                    f"but {listed(first.frame, 60)}",
+                    columns=[name],
                 )
     inputs = _inputs_among(candidates, columns, options, remarks)
     if not inputs:
@@ -199,7 +202,8 @@ def _inputs_among(
         if why == "is empty" and columns.tables[0].source.lower().endswith(WORKBOOKS):
             raise DataError(
                 f"column {name!r} of {columns.tables[0].source} is empty. If it holds formulas, "
-                "save the workbook with a program that computes them. Or add it to data.drop"
+                "save the workbook with a program that computes them. Or add it to data.drop",
+                columns=[name],
             )
         if why:
             left_out.append(f"{name!r} {why}")
@@ -223,7 +227,10 @@ def _as_before(
     first.require(reading.kinds)
     kinds = {folded(name): kind for name, kind in reading.kinds.items()}
     if dropped := [name for name in reading.kinds if folded(name) not in map(folded, candidates)]:
-        raise DataError(f"the model reads {listed(dropped)}, which must therefore stay an input")
+        raise DataError(
+            f"the model reads {listed(dropped)}, which must therefore stay an input",
+            columns=dropped,
+        )
     if emptied := [name for name in first.tables[0].left_out if folded(name) in kinds]:
         raise DataError(
             f"the model reads {listed(emptied)}, which would be left out of the DataFrame's "
@@ -277,7 +284,8 @@ def _groups(
     if count := _groups_in_several(splits[is_known], groups[is_known]):
         raise DataError(
             f"{count:,} values of {name!r} have rows in more than one of the tables train, val "
-            "and test. Move the rows of each into one table, or give all rows as a single table"
+            "and test. Move the rows of each into one table, or give all rows as a single table",
+            columns=[name],
         )
     if count := _groups_in_several(places[is_training], groups[is_training]):
         remarks.append(f"{count:,} values of {name!r} are at several clients, so in no local test.")

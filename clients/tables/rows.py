@@ -38,7 +38,8 @@ class Columns:
         for table in self.tables:
             if missing := [name for name in names if not table.find(name)]:
                 raise DataError(
-                    f"{table.source} lacks {listed(missing)}. It has: {listed(table.frame, 30)}"
+                    f"{table.source} lacks {listed(missing)}. It has: {listed(table.frame, 30)}",
+                    columns=missing,
                 )
 
     def rows(

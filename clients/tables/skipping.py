@@ -81,4 +81,4 @@ def skip_unlabelled(tables: Sequence[Table], label: str, is_exact: bool) -> None
         cells = Columns([table])[label]
         skip(table, {f"no {label}": ~is_named(cells, is_exact)[cells.codes]})
     if not any(len(table.frame) for table in tables):
-        raise DataError(f"{tables[0].source} has no row with a {label}")
+        raise DataError(f"{tables[0].source} has no row with a {label}", columns=[label])

@@ -80,7 +80,9 @@ class Numbers(BaseModel, frozen=True):
 
     def encode(self, column: NDArray[Any], out: Floats) -> None:
         if column.dtype.kind == "U":
-            raise DataError(f"column {self.name!r} must hold numbers, and holds text")
+            raise DataError(
+                f"column {self.name!r} must hold numbers, and holds text", columns=[self.name]
+            )
         with np.errstate(over="ignore"):  # float32, so that a file's last digits cannot matter
             out[:, 0] = np.nan_to_num(np.interp(column.astype(np.float32), self.values, self.ranks))
         out[:, 1:] = np.isnan(column)[:, None]
@@ -225,7 +227,8 @@ class TableSpec(BaseModel, frozen=True):
         found = {folded(name): name for name in input_names(rows)}
         if missing := [column.name for column in self.columns if folded(column.name) not in found]:
             raise DataError(
-                f"the table lacks {listed(missing)}. It has: {listed(found.values(), 30)}"
+                f"the table lacks {listed(missing)}. It has: {listed(found.values(), 30)}",
+                columns=missing,
             )
         return [rows[found[folded(column.name)]] for column in self.columns]
 

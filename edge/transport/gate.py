@@ -81,8 +81,8 @@ class Node:
 
 
 class RefusalError(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        self.response = PlainTextResponse(reason, status, {protocol.CLOCK: repr(time.time())})
+    def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
+        self.response = PlainTextResponse(reason, status, headers)
 
 
 def _refuse_displaced(node: Node, request: Request) -> None:
@@ -219,7 +219,11 @@ class Gate:
             raise RefusalError(401, "this key is unknown there, or revoked")
         if not -protocol.MOST_BEHIND < ahead < protocol.MOST_AHEAD:
             side = "ahead of" if ahead > 0 else "behind"
-            raise RefusalError(401, f"{protocol.SKEWED} {abs(ahead):,.0f} s {side} its server's")
+            raise RefusalError(
+                401,
+                f"this machine's clock is {abs(ahead):,.0f} s {side} its server's",
+                {protocol.CLOCK: repr(time.time())},
+            )
         return node
 
     async def _await_assignment(self, node: Node) -> None:

@@ -12,8 +12,9 @@ STALL_SECONDS = 180
 """Both ends give up a transfer in which nothing moves for this long. A slow one may go on."""
 MOST_AHEAD, MOST_BEHIND = 4, 280
 """The seconds by which the time in a signature may be off when its request begins to arrive."""
-SKEWED = "this machine's clock is"
-CLOCK, PRESENCE, PROCESS = "hedgerow-clock", "hedgerow-news", "hedgerow-process"
+CLOCK = "hedgerow-clock"
+"""The header with the server's time. Only a refusal over a wrong clock has it."""
+PRESENCE, PROCESS = "hedgerow-news", "hedgerow-process"
 STALLED, RESTARTED, TOO_LATE = 408, 409, 410
 WRAPPING = 4096
 """Bytes that Flower's objects add to a reply."""

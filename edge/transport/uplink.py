@@ -184,7 +184,7 @@ class Uplink:
                 raise LinkError(self._explained(error)) from error
             if response.is_success:
                 return response.content
-            if not (may_correct and response.text.startswith(protocol.SKEWED)):
+            if not (may_correct and protocol.CLOCK in response.headers):
                 break
             self._clock_error = time.time() - float(response.headers[protocol.CLOCK])
             log.info("Note: %.100s. Signing with the server's time instead", response.text)

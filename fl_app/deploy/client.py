@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from clients.data.examples import Examples
-from edge.messages import Envelope, Reply, RoundRequest
+from edge.messages import Drop, Envelope, Reply, RoundRequest
 from edge.transport.codec import decode, encode
 from fl_app.deploy.history import History
 from fl_app.deploy.local_data import LocalData
@@ -53,8 +53,8 @@ class Client(Site):
             )
             self._answer = Adversary(runtime, own, frozenset([self.number])).answer
 
-    def drops(self) -> dict[int, str]:
-        return {n: why for n, why in self.notices.get(self.number, {}).items() if why is not None}
+    def drops(self) -> dict[int, Drop]:
+        return {n: drop for n, drop in self.notices.get(self.number, {}).items() if drop}
 
     def work(self, task: Envelope, request: RoundRequest) -> Envelope:
         request = replace(request, nodes=[self.number])

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from clients.data.names import listed
-from edge.messages import EdgeReport, Envelope, Notices, Reply, RoundRequest
+from edge.messages import Drop, EdgeReport, Envelope, Notices, Reply, RoundRequest
 from edge.transport.remote_nodes import NotReadyError
 from fl_app.deploy.history import History
 from fl_app.deploy.hosting import STOP_SECONDS, Host, recent
 from fl_app.deploy.local_data import LocalData
 from fl_app.deploy.member_status import member_status, own_standing
-from fl_app.deploy.refusals import CANNOT, note_refusal
+from fl_app.deploy.refusals import note_refusal, refusing
 from fl_app.deploy.results import keep_model
 from fl_app.deploy.setup import RunSetup
 from fl_app.deploy.site import Site, site_runtime
 from fl_app.deploy.status import MemberStatus, Status
 from fl_app.experiment.hierarchy import Hierarchy
-from fl_app.runs.clients_table import EDGE_DROPPED
 from fl_app.tiers.edge_server import answer_as_edge
 from fl_app.tiers.tier import Tier
 from strategies import registry
@@ -37,12 +36,12 @@ class Edge(Site):
             registry.strategy_class(stage.name)
         self._tier = Tier(runtime, Hierarchy(clients=0, edges=[]), self.participant.number)
 
-    def drops(self) -> dict[int, str]:
-        reasons = (pair for drop_reasons in self.notices.values() for pair in drop_reasons.items())
+    def drops(self) -> dict[int, Drop]:
         return {
-            n: why.removeprefix(EDGE_DROPPED).strip(" ()")
-            for n, why in reasons
-            if why and why.startswith(EDGE_DROPPED)
+            number: drop.of_edge
+            for drop_reasons in self.notices.values()
+            for number, drop in drop_reasons.items()
+            if drop and drop.of_edge
         }
 
     def awaited(self, task: Envelope) -> list[str]:
@@ -68,7 +67,7 @@ class Edge(Site):
                 deadlines=self.host.patience(runtime.config, request),
             )
             for client, reply in replies.items():
-                note_refusal(self._refusals, client, names[client], reply.error)
+                note_refusal(self._refusals, client, names[client], reply.refusal)
                 self._mismatches[client] = reply.mismatches
             return replies
 
@@ -77,7 +76,7 @@ class Edge(Site):
                 self._refusals = {}
                 send([replace(request, nodes=sorted(names))])
                 is_short = len(names) - len(self._refusals_of(names)) < remote.quorum
-                reply = Reply(error=f"{CANNOT}too few of its clients can" if is_short else None)
+                reply = refusing("too few of its clients can") if is_short else Reply()
             else:
                 if request.kind == "final":
                     keep_model(self.data, runtime, task.run, request)

@@ -45,7 +45,9 @@ def member_status(
     name: str, role: str, drop_reasons: DropReasons, refusal: str, **facts: object
 ) -> MemberStatus:
     latest = drop_reasons[max(drop_reasons)] if drop_reasons else None
-    told = {"dropped": latest is not None and not refusal, "reason": refusal or latest or ""}
+    told: dict[str, object] = {"reason": refusal}
+    if latest and not refusal:
+        told = {"dropped": True, "reason": latest.reason or "no reason given"}
     return MemberStatus.model_validate({"name": name, "role": role} | told | facts)
 
 

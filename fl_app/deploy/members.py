@@ -132,14 +132,14 @@ class Members:
     def _note_refusals(self, replies: dict[int, Reply]) -> None:
         hierarchy, names = self.reported_hierarchy, self.host.names
         for member, reply in replies.items():
-            told = {names[member]: reply.error} if member in names else {}
+            told = {names[member]: reply.refusal} if member in names else {}
             if reply.report and hierarchy.edges:
                 told |= {
                     hierarchy.name(None, n): reply.report.refusals.get(n)
                     for n in hierarchy.edges[member]
                 }
-            for name, error in told.items():
-                note_refusal(self.refusals, name, name, error)
+            for name, refusal in told.items():
+                note_refusal(self.refusals, name, name, refusal)
 
     def _note_mismatches(self, replies: dict[int, Reply]) -> None:
         """Only the run's own columns and known codes are taken from other machines."""

@@ -12,6 +12,7 @@ from typing import TypeVar
 from clients.data.names import listed, tidy
 from clients.errors import DataError
 from clients.tables.spec import TableSpec
+from edge.messages import Reply
 from fl_app.deploy.setup import RunSetup
 from fl_app.errors import InputError
 from strategies.plugins import PluginError
@@ -23,6 +24,8 @@ Site = TypeVar("Site")
 CANNOT = "cannot take part: "
 
 _SHARED_BY, _MOST_EXTRA = 5, 2
+_MOST_COLUMNS = 5
+"""The server is not told how many more there are."""
 
 
 class UnknownClassesError(InputError):
@@ -38,9 +41,13 @@ class UnknownClassesError(InputError):
         )
 
 
-def note_refusal(known: dict[Site, str], site: Site, name: str, error: str | None) -> None:
+def refusing(why: str) -> Reply:
+    return Reply(error=CANNOT + why, is_refusal=True)
+
+
+def note_refusal(known: dict[Site, str], site: Site, name: str, refusal: str | None) -> None:
     """Keep `known` in step with a site's latest answer, and log a reason when it is new."""
-    if not (why := tidy(error or "")[:400]).startswith(CANNOT):
+    if not (why := tidy(refusal or "")[:400]):
         known.pop(site, None)
     elif why != known.get(site):
         known[site] = why
@@ -50,14 +57,11 @@ def note_refusal(known: dict[Site, str], site: Site, name: str, error: str | Non
 def public_reason(error: BaseException, setup: RunSetup | None) -> str:
     if isinstance(error, UnknownClassesError):
         return error.public
-    if setup and any(isinstance(each, DataError) for each in (error, error.__cause__)):
-        complaint = re.split(r"\. |, but ", str(error))[0]
-        named = [
-            c
-            for c in _columns(setup)
-            if re.search(rf"(?<![\w/.]){re.escape(c)}(?![\w/.])", complaint)
-        ]
-        about = f", over the column {listed(named)}" * bool(named)
+    cause = error if isinstance(error, DataError) else error.__cause__
+    if setup and isinstance(cause, DataError):
+        at_fault = cause.columns[:_MOST_COLUMNS]
+        named = [column for column in _columns(setup) if column in at_fault]
+        about = f", over the column {listed(named)}" if named else ""
         return f"its data is not as the experiment needs it{about}. Its own log says how"
     if isinstance(error, InputError | PluginError):
         return str(error)

@@ -15,7 +15,7 @@ from clients.data.splits import Splits
 from clients.specs import Task
 from clients.tables.suspects import suspect_columns
 from edge.messages import Envelope
-from edge.round import NO_REPLY, RoundResult
+from edge.round import RoundResult
 from fl_app.config.schema import Config
 from fl_app.deploy.handover import Handover
 from fl_app.deploy.hosting import Host
@@ -38,16 +38,17 @@ from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import forget_data
 from fl_app.experiment.threads import thread_count
 from fl_app.report.page import write_report
-from fl_app.runs.clients_table import drop_reasons_of
+from fl_app.runs.decisions import Decision, drop_of, drop_reasons_of, drops_in_round
 from fl_app.runs.files import read_json, write_atomically
-from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
+from fl_app.runs.folder import RunFolder, lock
 from fl_app.runs.overview import Overview
 from fl_app.runs.progress import LOCAL_TESTS, round_line
 from fl_app.runs.summary import conclude
 from fl_app.tiers.global_server import run_rounds
-from fl_app.tiers.recorder import Decision, Recorder
+from fl_app.tiers.recorder import Recorder
 from fl_app.tiers.tier import Tier
 from strategies.arrays import Weights
+from strategies.codes import Code
 from strategies.plugins import forget_modules
 
 log = logging.getLogger("hedgerow")
@@ -211,16 +212,11 @@ class _Recorder(Recorder):
             update_clients(self.folder, hierarchy, {})
         facts, decisions = super().account(result, model)
         number = members.status.round
-        cells = (
-            ["" if cell is None else str(cell) for cell in self.row(number, d)] for d in decisions
-        )
-        for client, drop_reasons in drop_reasons_of(
-            [dict(zip(DECISION_COLUMNS, row, strict=True)) for row in cells]
-        ).items():
-            members.drop_reasons[client] |= drop_reasons
+        for client, drop in drops_in_round(decisions).items():
+            members.drop_reasons[client][number] = drop
         for edge, verdict in result.verdicts.items() if hierarchy.edges else ():
-            is_dropped = verdict.kept is False and verdict.reason != NO_REPLY
-            members.edge_drop_reasons[edge] = {number: verdict.reason if is_dropped else None}
+            is_dropped = verdict.kept is False and verdict.code != Code.NO_REPLY
+            members.edge_drop_reasons[edge] = {number: drop_of(verdict) if is_dropped else None}
         return facts, decisions
 
 

@@ -9,12 +9,12 @@ from flwr.app import RecordDict
 from clients.data.examples import Examples
 from clients.data.names import tidy
 from clients.seeds import seed_from_system
-from edge.messages import Envelope, Notices, Reply, RoundRequest
+from edge.messages import Drop, Envelope, Notices, Reply, RoundRequest
 from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.deploy.history import History
 from fl_app.deploy.local_data import LocalData
-from fl_app.deploy.refusals import CANNOT, public_reason
+from fl_app.deploy.refusals import CANNOT, public_reason, refusing
 from fl_app.deploy.setup import RunSetup, checked_config, held_at
 from fl_app.deploy.status import Status
 from fl_app.errors import InputError, explanation
@@ -51,7 +51,7 @@ class Site(ABC):
     def work(self, task: Envelope, request: RoundRequest) -> Envelope: ...
 
     @abstractmethod
-    def drops(self) -> dict[int, str]:
+    def drops(self) -> dict[int, Drop]:
         """The rounds in which this site was dropped, and why, going by its notices."""
 
     def awaited(self, task: Envelope) -> list[str]:
@@ -85,7 +85,7 @@ class Site(ABC):
         if (task.run, task.setup) != self._heading or (self.refusal and is_due):
             self._join(task)
         if self.refusal:
-            return _reply(Reply(error=CANNOT + self._public_reason))
+            return _reply(refusing(self._public_reason))
         self.status.state, self.status.round = (
             "testing" if request.kind == "final" else "in a run",
             request.round,
@@ -99,7 +99,10 @@ class Site(ABC):
     def _hear(self, notices: Notices) -> None:
         for client, drop_reasons in notices.items():
             self.notices[client] = self.notices.get(client, {}) | drop_reasons
-        dropped = {number: tidy(reason) for number, reason in sorted(self.drops().items())}
+        dropped = {
+            number: tidy(drop.reason) or "no reason given"
+            for number, drop in sorted(self.drops().items())
+        }
         for number in sorted(dropped.keys() - self.status.dropped.keys()):
             log.info("Dropped in round %s: %s", number, dropped[number])
         self.status.dropped = dropped

@@ -1,20 +1,34 @@
 """What a run says about each client: who was excluded and why, and whom joining paid."""
 
 import re
+from collections import Counter
 from itertools import starmap
 from typing import Any
 
 import pandas as pd
 
 from clients.data.names import listed
+from edge.messages import Drop
 from fl_app.report.study import Run
-from fl_app.runs.clients_table import ACCURACIES
+from fl_app.runs.clients_table import ACCURACIES, main_drop
+from fl_app.runs.diagnosis import WarningCode
+from strategies.codes import WORDING, Code
 
 _MOST_NAMED, _MOST_REASONS = 5, 3
 _LATELY = 3
 """A client dropped in this many last rounds is excluded, however well it began."""
 _LEVEL, _FEW = 0.005, 20
 _TITLES = {"accuracy": "Published", "personal_accuracy": "Personal", "alone_accuracy": "Alone"}
+_KIND_NAMES: dict[str, str] = {
+    Code.FAILED: "failed",
+    Code.NO_QUORUM: "no quorum",
+    Code.UNUSABLE_AGGREGATE: "the aggregate was unusable",
+    Code.MISLABELLED: "mislabelled",
+    Code.DIFFERENT: "different",
+    Code.BACKDOOR: "backdoor",
+    Code.UNLIKE_DATA: "unlike data",
+}
+"""For the reasons whose details differ from client to client."""
 
 
 def excluded(run: Run) -> pd.DataFrame:
@@ -40,8 +54,10 @@ def exclusions(run: Run) -> list[str]:
             f"Reason: {row['reason'] or 'none given'}.{_doubt(run, row)}"
             for row in out.to_dict("records")
         ]
-    kinds = out["reason"].str.partition(":")[0].value_counts()[:_MOST_REASONS]
-    why = "; ".join(f"{kind or 'none given'} ({count:,})" for kind, count in kinds.items())
+    drops = [main_drop(run.drop_reasons[client]) for client in out["client"]]
+    names = {drop.kind: _kind_name(drop) for drop in reversed(drops)}
+    commonest = Counter(drop.kind for drop in drops).most_common(_MOST_REASONS)
+    why = "; ".join(f"{names[kind]} ({count:,})" for kind, count in commonest)
     return [
         f"{len(out):,} of {total:,} clients were excluded: {listed(out['name'])}. "
         f"Commonest reasons: {why}."
@@ -104,10 +120,18 @@ def site_rows(run: Run) -> list[list[str]]:
     return [list(table), *table.to_numpy().tolist()]
 
 
+def _kind_name(drop: Drop) -> str:
+    if drop.of_edge:
+        return Code.EDGE_DROPPED.reason(reason=_kind_name(drop.of_edge))
+    if drop.code in WORDING:
+        return _KIND_NAMES.get(drop.code, drop.reason)
+    return drop.code or drop.reason or "none given"
+
+
 def _doubt(run: Run, row: dict[Any, Any]) -> str:
-    if not row["reason"].startswith(("mislabelled", "different")):
+    if main_drop(run.drop_reasons[row["client"]]).code not in (Code.MISLABELLED, Code.DIFFERENT):
         return ""
-    if any("no better than" in warning for warning in run.summary["warnings"]):
+    if WarningCode.NO_BETTER_THAN_GUESSING in run.summary["warning_codes"]:
         return " That is weak evidence, since the model has learned little."
     is_small = pd.notna(row["examples"]) and row["examples"] < _FEW
     return f" That is weak evidence, with under {_FEW} examples." * bool(is_small)

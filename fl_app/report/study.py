@@ -15,7 +15,8 @@ from clients.data import DATA_SETS, medical
 from edge.messages import DropReasons
 from fl_app.errors import InputError
 from fl_app.report.labels import compared_settings, label
-from fl_app.runs.clients_table import ACCURACIES, client_rows, drop_reasons_of
+from fl_app.runs.clients_table import ACCURACIES, client_rows
+from fl_app.runs.decisions import drop_reasons_of
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import DECISION_COLUMNS, SWEEP_FILE, RunFolder
 from fl_app.runs.summary import current_summary
@@ -47,7 +48,7 @@ class Run:
         records = io.BytesIO(self.folder.committed(self.folder.decisions_file))
         whole = dict.fromkeys(("edge", "client", "kept", "malicious"), "Int64")
         rows = pd.read_csv(
-            records, dtype=whole | {"reason": "string"}, usecols=DECISION_COLUMNS[:-1]
+            records, dtype=whole | {"reason": "string"}, usecols=DECISION_COLUMNS[:-2]
         )
         # Not from the file, which marks some names for spreadsheets, and had none in format 1.
         edges = self.manifest.get("edges")
@@ -55,7 +56,9 @@ class Run:
             lambda n: edges[int(n)] if edges else f"edge {n:.0f}", "ignore"
         )
         names = rows["client"].map(self.clients["name"]).astype("string")
-        return rows.assign(name=names.fillna(edge_names.astype("string")))
+        # The folder supplies the codes that earlier releases did not store.
+        codes = pd.array([row["code"] or None for row in self.folder.decisions()], "string")
+        return rows.assign(name=names.fillna(edge_names.astype("string")), code=codes)
 
     @cached_property
     def drop_reasons(self) -> dict[int, DropReasons]:

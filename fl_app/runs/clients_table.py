@@ -1,14 +1,12 @@
 """clients.csv: how each client fared, from the run's decisions and the client's own figures."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
-from edge.messages import DropReasons
-from edge.round import ABSTAINED, NO_REPLY
+from edge.messages import Drop, DropReasons
 from strategies.codes import Code
 
-EDGE_DROPPED = "its edge was dropped"
 ACCURACIES = ("accuracy", "personal_accuracy", "alone_accuracy")
 COLUMNS = (
     "client",
@@ -20,25 +18,6 @@ COLUMNS = (
     "reason",
     *ACCURACIES,
 )
-
-
-def drop_reasons_of(decisions: Sequence[Mapping[str, str]]) -> dict[int, DropReasons]:
-    """A client is kept in a round if any of its replies reached the global model."""
-    rejected = {
-        (row["round"], row["edge"]): f"{EDGE_DROPPED} ({row['reason']})"
-        for row in decisions
-        if not row["client"] and row["kept"] == "0" and row["reason"] != ABSTAINED
-    }
-    drop_reasons: dict[int, DropReasons] = defaultdict(dict)
-    for row in decisions:
-        if row["client"] and row["reason"] != NO_REPLY:
-            own, number = drop_reasons[int(row["client"])], int(row["round"])
-            if own.get(number, "") is not None:
-                is_dropped = row["kept"] == "0"
-                own[number] = (
-                    row["reason"] if is_dropped else rejected.get((row["round"], row["edge"]))
-                )
-    return drop_reasons
 
 
 def client_rows(
@@ -59,25 +38,22 @@ def client_rows(
 
 
 def client_row(number: int, facts: Mapping[str, Any], drop_reasons: DropReasons) -> dict[str, Any]:
-    reasons = [reason for reason in drop_reasons.values() if reason is not None]
+    dropped = sum(drop is not None for drop in drop_reasons.values())
     counted = sum(facts["classes"]) + facts.get("outliers", 0) if "classes" in facts else None
     return {
         "client": number,
         "name": facts.get("name") or f"client {number}",
         "edge": facts["edge"],
         "examples": facts.get("examples", counted),
-        "rounds_kept": len(drop_reasons) - len(reasons),
-        "rounds_dropped": len(reasons),
-        "reason": main_reason(reasons),
+        "rounds_kept": len(drop_reasons) - dropped,
+        "rounds_dropped": dropped,
+        "reason": main_drop(drop_reasons).reason,
         **{key: facts.get(key) for key in ACCURACIES},
     }
 
 
-def main_reason(reasons: Iterable[str]) -> str:
+def main_drop(drop_reasons: DropReasons) -> Drop:
     """Of the commonest kind, but one that only points at earlier rounds comes last."""
-    counts = Counter(reasons)
-    kinds = Counter(reason.partition(":")[0] for reason in counts.elements())
-    kinds[Code.BAD_RECORD.reason()] = 0
-    return max(
-        counts, key=lambda reason: (kinds[reason.partition(":")[0]], counts[reason]), default=""
-    )
+    drops = Counter(drop for drop in drop_reasons.values() if drop)
+    kinds = Counter(drop.kind for drop in drops.elements() if drop.code != Code.BAD_RECORD)
+    return max(drops, key=lambda drop: (kinds[drop.kind], drops[drop]), default=Drop("", ""))

@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from enum import StrEnum
 from statistics import fmean
 from typing import Any
 
 from clients.data.names import listed
-from edge.round import NO_REPLY
+from edge.messages import Drop
 from fl_app.config.schema import Config
+from strategies.codes import Code
 
 Record = dict[str, Any]
 
@@ -18,8 +20,22 @@ _PATIENCE = 5
 _DIVERGED = 10
 """Times the loss of guessing."""
 _COLLAPSE = 0.1
-_CLIENTS_FAULT = ("failed", "wrong", "sent", "impossible")
-"""How the reason begins when a reply could not be used at all."""
+_CLIENTS_FAULT = (Code.FAILED, Code.MALFORMED)
+
+
+class WarningCode(StrEnum):
+    """The `warning_codes` of summary.json."""
+
+    NEVER_CHANGED = "never-changed"
+    STALLED = "stalled"
+    DIVERGED = "diverged"
+    GOT_WORSE = "got-worse"
+    MOSTLY_DROPPED = "mostly-dropped"
+    NO_BETTER_THAN_GUESSING = "no-better-than-guessing"
+    ALWAYS_FAILED = "always-failed"
+
+
+Warnings = dict[WarningCode, str]
 
 
 def has_changed(record: Record) -> bool:
@@ -37,7 +53,7 @@ def patience(config: Config) -> int:
     return math.ceil(_PATIENCE / turns) + (attack.rounds_on if attack and attack.rounds_off else 0)
 
 
-def never_changed(config: Config, rounds: Sequence[Record], reasons: Counter[str]) -> str:
+def never_changed(config: Config, rounds: Sequence[Record], reasons: Counter[Drop]) -> str:
     if any(record["updated"] for record in rounds):
         why = "The clients sent it back as it was. Raise training.lr, or check their training."
     else:
@@ -46,17 +62,18 @@ def never_changed(config: Config, rounds: Sequence[Record], reasons: Counter[str
 
 
 def diagnose(
-    config: Config, rounds: Sequence[Record], summary: Record, reasons: Counter[str]
-) -> list[str]:
+    config: Config, rounds: Sequence[Record], summary: Record, reasons: Counter[Drop]
+) -> Warnings:
     """`reasons` counts why replies were dropped."""
     changed = list(map(has_changed, rounds))
     if not any(changed):
-        return [never_changed(config, rounds, reasons)] if rounds else []
-    found, last = [], last_measured(rounds)
+        return {WarningCode.NEVER_CHANGED: never_changed(config, rounds, reasons)} if rounds else {}
+    found: Warnings = {}
+    last = last_measured(rounds)
     if changed.count(False) > max(1, len(rounds) / 4) or not any(changed[-3:]):
         is_dropping = reasons and not all(record["updated"] for record in rounds)
         why = _why_dropped(config, reasons) if is_dropping else "Raise training.lr or its schedule."
-        found.append(
+        found[WarningCode.STALLED] = (
             f"The run stalled: the model stayed as it was in {changed.count(False)} of "
             f"{len(rounds)} rounds. {why}"
         )
@@ -67,12 +84,12 @@ def diagnose(
     losses = [record.get(watched) or 0 for record in (rounds if is_useless else [last])]
     guessing = math.log(len(last["recall"])) if "recall" in last else rounds[0].get(watched)
     if max(losses) > _DIVERGED * max(1.0, guessing or 0):
-        found.append(
+        found[WarningCode.DIVERGED] = (
             f"The run diverged: its loss reached {max(losses):.3g}. "
             f"Lower training.lr from {config.training.lr:g}{_or_defend(config)}."
         )
     elif (fall := _fall(rounds)) > _COLLAPSE:
-        found.append(
+        found[WarningCode.GOT_WORSE] = (
             f"The run got worse: validation accuracy ended {100 * fall:.0f} points below its best. "
             f"Lower training.lr from {config.training.lr:g}, or any eta{_or_defend(config)}."
         )
@@ -80,11 +97,11 @@ def diagnose(
         kept = 1 - sum(r["dropped"] for r in rounds) / max(1, sum(r["clients"] for r in rounds))
     if kept < 0.5:
         whose = "those that run no attack" if config.attack and summary["honest_kept"] else "all"
-        found.append(
+        found[WarningCode.MOSTLY_DROPPED] = (
             f"Most replies were dropped: {1 - kept:.0%} of {whose}. {_why_dropped(config, reasons)}"
         )
     if is_useless:
-        found.append(
+        found[WarningCode.NO_BETTER_THAN_GUESSING] = (
             f"The model is no better than the largest class: {last['accuracy']:.1%} against "
             f"{majority:.1%} for always guessing it. Check the labels, train longer (rounds, "
             f"training.epochs), or try another training.lr{_or_defend(config)}."
@@ -92,24 +109,25 @@ def diagnose(
     return found
 
 
-def always_failed(decisions: Sequence[dict[str, str]]) -> list[str]:
+def always_failed(decisions: Sequence[dict[str, str]]) -> Warnings:
     """A warning that names the honest clients of which no reply could ever be used."""
     last_failure, worked = {}, set()
     for row in decisions:
-        if not row["client"] or row["malicious"] == "1" or row["reason"] == NO_REPLY:
+        if not row["client"] or row["malicious"] == "1" or row["code"] == Code.NO_REPLY:
             continue
-        if row["kept"] == "0" and row["reason"].startswith(_CLIENTS_FAULT):
+        if row["kept"] == "0" and row["code"] in _CLIENTS_FAULT:
             last_failure[row["client"]] = row
         else:
             worked.add(row["client"])
     failed = [row for client, row in last_failure.items() if client not in worked]
     if not failed:
-        return []
+        return {}
     names = [row.get("name") or f"client {row['client']}" for row in failed]
-    return [
+    warning = (
         f"The model learnt nothing from {listed(names, 5)}, which failed in every round. "
         f"The reason for {names[0]} was: {failed[0]['reason']}"
-    ]
+    )
+    return {WarningCode.ALWAYS_FAILED: warning}
 
 
 def _fall(rounds: Sequence[Record]) -> float:
@@ -119,22 +137,24 @@ def _fall(rounds: Sequence[Record]) -> float:
     return max(means) - means[-1] if means else 0.0
 
 
-def _why_dropped(config: Config, reasons: Counter[str]) -> str:
-    reason = reasons.most_common(1)[0][0] if reasons else "unknown"
-    if "non-finite" in reason or "far larger" in reason:
+def _why_dropped(config: Config, reasons: Counter[Drop]) -> str:
+    drop = reasons.most_common(1)[0][0] if reasons else Drop("", "unknown")
+    if drop.code == Code.NON_FINITE:
         cure = f"Training may have diverged: lower training.lr from {config.training.lr:g}."
-    elif reason == NO_REPLY:
+    elif drop.code == Code.NO_REPLY:
         cure = (
             "Lower topology.dropout."
             if config.topology.dropout
             else "Check that the sites are running."
         )
-    elif reason.startswith(_CLIENTS_FAULT):
+    elif drop.code in _CLIENTS_FAULT:
         cure = "Mend the clients' code or data."
     else:
         tier = "edge" if config.edge and config.edge.name != "fedavg" else "server"
         cure = f"If the clients are honest, check training.lr, or compare with {tier}=fedavg."
-    return f"The commonest reason for a drop was: {reason}. {cure}"
+    if not drop.reason:
+        return f"The strategy gave no reason. {cure}"
+    return f"The commonest reason for a drop was: {drop.reason}. {cure}"
 
 
 def _or_defend(config: Config) -> str:

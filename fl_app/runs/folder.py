@@ -32,7 +32,7 @@ from fl_app.runs.files import (
     write_atomically,
     write_json,
 )
-from fl_app.runs.migration import current_settings
+from fl_app.runs.migration import current_settings, drop_code
 from strategies.arrays import Weights
 
 FORMAT = 3
@@ -41,7 +41,7 @@ BIAS = "/bias"
 SWEEP_FILE = "sweep.json"
 DECISION_COLUMNS = (
     *("round", "tier", "edge", "client", "score"),
-    *("threshold", "kept", "weight", "reason", "malicious", "name"),
+    *("threshold", "kept", "weight", "reason", "malicious", "name", "code"),
 )
 _LOCK_WAIT_SECONDS = 3
 
@@ -155,7 +155,8 @@ class RunFolder:
 
     def decisions(self) -> list[dict[str, str]]:
         """The committed rows, as text."""
-        return list(csv.DictReader(io.StringIO(self.committed(self.decisions_file).decode())))
+        rows = csv.DictReader(io.StringIO(self.committed(self.decisions_file).decode()))
+        return [row if "code" in row else row | {"code": drop_code(row["reason"])} for row in rows]
 
     def committed(self, file: Path) -> bytes:
         length = self._commit_record().get(file.name, 0)
@@ -183,7 +184,7 @@ class RunFolder:
     def commit(
         self, checkpoint: Checkpoint, record: dict[str, Any], decisions: Sequence[Sequence[Any]]
     ) -> None:
-        with self.decisions_file.open("rb") as stream:  # format 1 began it with no `name`
+        with self.decisions_file.open("rb") as stream:  # earlier releases had fewer columns
             width = stream.readline().count(b",") + 1
         decisions = [row[:width] for row in decisions]
         progress = {

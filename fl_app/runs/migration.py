@@ -12,8 +12,63 @@ from clients.data.images import ImageSpec, fit
 from clients.specs import InputSpec
 from clients.tables.spec import TableSpec
 from fl_app.config.schema import Model
+from fl_app.runs.diagnosis import WarningCode
+from strategies.codes import WORDING, Code
 
 _SIXTEEN_BITS = (0.0, 65536.0)
+
+# Formats 1 and 2 stored no codes. This is how their reasons and their warnings began.
+_REASONS = {
+    "no reply": Code.NO_REPLY,
+    "failed": Code.FAILED,
+    "wrong": Code.MALFORMED,
+    "sent": Code.MALFORMED,
+    "impossible": Code.MALFORMED,
+    "non-finite values": Code.NON_FINITE,
+    "abstained: it kept no client": Code.ABSTAINED,
+    "left out by the oracle": Code.LEFT_OUT,
+    "no quorum:": Code.NO_QUORUM,
+    "the aggregate was unusable: non-finite values": Code.NON_FINITE,
+    "the aggregate was unusable:": Code.UNUSABLE_AGGREGATE,
+    "mislabelled": Code.MISLABELLED,
+    "different": Code.DIFFERENT,
+    "this round passes, but its recent rounds did not": Code.BAD_RECORD,
+    "it returned the model unchanged": Code.UNCHANGED,
+    "backdoor:": Code.BACKDOOR,
+    "validation accuracy is below the threshold": Code.LOW_ACCURACY,
+    "its validation losses lie far above the others'": Code.HIGH_LOSS,
+    "ranked after the mean's validation loss began to rise": Code.RANKED_OUT,
+    "points away from training on the validation set": Code.POINTS_AWAY,
+    "outside the majority's cluster": Code.OUTSIDE_CLUSTER,
+    "not selected by": Code.NOT_SELECTED,
+}
+_WARNINGS = {
+    "The model never changed": WarningCode.NEVER_CHANGED,
+    "The run stalled": WarningCode.STALLED,
+    "The run diverged": WarningCode.DIVERGED,
+    "The run got worse": WarningCode.GOT_WORSE,
+    "Most replies were dropped": WarningCode.MOSTLY_DROPPED,
+    "The model is no better than": WarningCode.NO_BETTER_THAN_GUESSING,
+    "The model learnt nothing from": WarningCode.ALWAYS_FAILED,
+}
+
+
+def drop_code(reason: str) -> str:
+    """For a row of a decisions.csv that has no `code` column."""
+    if not reason:
+        return ""
+    # The file keeps its columns when its run is resumed, so later rows have today's wording.
+    today = {wording.partition("{")[0]: code for code, wording in WORDING.items()}
+    for beginning, code in (*_REASONS.items(), *today.items()):
+        if beginning and reason.startswith(beginning):
+            return code.value
+    # Those releases took the words before a colon as the kind of any other reason.
+    return reason.partition(":")[0] if ":" in reason else ""
+
+
+def warning_code(warning: str) -> str:
+    """For a summary.json that has no `warning_codes`."""
+    return next((code.value for start, code in _WARNINGS.items() if warning.startswith(start)), "")
 
 
 def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict[str, Any]:

@@ -9,14 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edge.round import ABSTAINED, NO_REPLY
+from edge.messages import Drop
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
-from fl_app.runs.clients_table import COLUMNS, client_rows, drop_reasons_of
+from fl_app.runs.clients_table import COLUMNS, client_rows
+from fl_app.runs.decisions import drop_reasons_of
 from fl_app.runs.diagnosis import always_failed, diagnose, has_changed, last_measured
 from fl_app.runs.files import csv_text, read_json, write_atomically
 from fl_app.runs.folder import RunFolder, read_tensors
+from fl_app.runs.migration import warning_code
 from strategies.arrays import digest
+from strategies.codes import Code
 
 Status = Literal["running", "completed", "failed", "interrupted"]
 Row = dict[str, str]
@@ -48,6 +51,8 @@ def current_summary(folder: RunFolder) -> dict[str, Any]:
     """The saved one, unless the run was killed, is under way or predates warnings."""
     saved = folder.summary()
     if saved["rounds"] == folder.completed_rounds() and "warnings" in saved:
+        if "warning_codes" not in saved:
+            saved["warning_codes"] = [warning_code(warning) for warning in saved["warnings"]]
         return saved
     recorded = {"versions": saved["versions"]} if "versions" in saved else {}
     return (
@@ -72,6 +77,7 @@ def _from_records(
         "status": status,
         "error": error,
         "warnings": [],
+        "warning_codes": [],
         "rounds": len(rounds),
         **{key: last.get(key) for key in _FROM_LAST_ROUND},
         "best_round": best_of(folder).get("round"),
@@ -89,8 +95,11 @@ def _from_records(
     }
     warnings = diagnose(folder.config, rounds, summary, _reasons(decisions))
     if any(map(has_changed, rounds)):  # otherwise the one warning has given the reason already
-        warnings += always_failed(decisions)
-    return summary | {"warnings": warnings}
+        warnings |= always_failed(decisions)
+    return summary | {
+        "warnings": list(warnings.values()),
+        "warning_codes": [code.value for code in warnings],
+    }
 
 
 def best_of(folder: RunFolder) -> dict[str, Any]:
@@ -109,10 +118,13 @@ def _last_five(rounds: list[dict[str, Any]], key: str) -> float | None:
     return fmean(values) if values else None
 
 
-def _reasons(decisions: list[Row]) -> Counter[str]:
+def _reasons(decisions: list[Row]) -> Counter[Drop]:
     """Why replies were dropped. That an edge abstained only repeats its clients' reasons."""
-    reasons = (row["reason"] for row in decisions if row["kept"] == "0")
-    return Counter(reason for reason in reasons if reason != ABSTAINED)
+    return Counter(
+        Drop(row["code"], row["reason"])
+        for row in decisions
+        if row["kept"] == "0" and row["code"] != Code.ABSTAINED
+    )
 
 
 def _shares_kept(decisions: list[Row], attack: Attack | None) -> dict[str, float | None]:
@@ -125,7 +137,7 @@ def _shares_kept(decisions: list[Row], attack: Attack | None) -> dict[str, float
         (row["malicious"], "0" if (row["round"], row["edge"]) in rejected else row["kept"])
         for row in decisions
         if row["client"]
-        and row["reason"] != NO_REPLY
+        and row["code"] != Code.NO_REPLY
         and (row["malicious"] != "1" or (attack and attack.is_on(int(row["round"]))))
     )
     shares = {}

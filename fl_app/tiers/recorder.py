@@ -7,26 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from clients.tables.mismatches import Mismatch
-from edge.round import NO_REPLY, RoundResult
+from edge.round import RoundResult
 from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
 from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.link_time import simulated_seconds
 from fl_app.experiment.model_parts import ModelParts
+from fl_app.runs.decisions import Decision, drop_of
 from fl_app.runs.folder import Checkpoint, RunFolder, read_tensors, write_tensors
 from fl_app.runs.progress import Observer
 from fl_app.runs.summary import best_of, note_progress
 from strategies.arrays import Vector, Weights
-from strategies.base import Verdict
-
-_REASON_LIMIT = 400
-
-
-@dataclass(frozen=True)
-class Decision:
-    tier: str
-    edge: int | None
-    client: int | None
-    verdict: Verdict
+from strategies.codes import Code
 
 
 def model_notes(model_parts: ModelParts, number: int, bias: list[float]) -> dict[str, Any]:
@@ -120,8 +111,9 @@ class Recorder:
         found = [each for client in senders for each in self.mismatches.get(client, ())]
         if not (causes := dict.fromkeys(str(each) for each in found if each.code != "empty")):
             return row
-        reason = f"unlike data: {'; '.join(causes)}"
-        return replace(row, verdict=replace(row.verdict, reason=reason))
+        code = Code.UNLIKE_DATA
+        reason = code.reason(causes="; ".join(causes))
+        return replace(row, verdict=replace(row.verdict, code=code.value, reason=reason))
 
     def record(
         self,
@@ -140,18 +132,21 @@ class Recorder:
         ours = {*record, *FIGURES, "note"} - {"train_loss"}  # which no client may overwrite
         for name, value in metrics.items():
             record[f"client_{name}" if name in ours else name] = value
-        self.folder.commit(checkpoint, record, [self.row(number, row) for row in decisions])
+        self.folder.commit(checkpoint, record, [self._row(number, row) for row in decisions])
         note_progress(self.folder, record)
         if config.tensorboard:
             self._log_to_tensorboard(record)
         if self.observer:
-            names = dict.fromkeys(
-                self.hierarchy.names[row.client]
-                + f": {NO_REPLY}" * (row.verdict.reason == NO_REPLY)
-                for row in decisions
-                if row.verdict.kept is False and row.client in self.hierarchy.names
-            )
-            self.observer.show_round(self.folder, record, list(names))
+            self.observer.show_round(self.folder, record, self._dropped_names(decisions))
+
+    def _dropped_names(self, decisions: list[Decision]) -> list[str]:
+        names = []
+        for row in decisions:
+            if row.verdict.kept is False and row.client in self.hierarchy.names:
+                name = self.hierarchy.names[row.client]
+                is_silent = row.verdict.code == Code.NO_REPLY
+                names.append(f"{name}: {row.verdict.reason}" if is_silent else name)
+        return list(dict.fromkeys(names))
 
     def _publish(self, checkpoint: Checkpoint, bias: Vector, validation: float | None) -> None:
         model, model_parts = checkpoint.published, self.model_parts
@@ -167,9 +162,9 @@ class Recorder:
         write_tensors(self.folder.model_file, model, notes)
         self.published_notes = notes
 
-    def row(self, number: int, row: Decision) -> list[Any]:
+    def _row(self, number: int, row: Decision) -> list[Any]:
         verdict, hierarchy = row.verdict, self.hierarchy
-        is_edge = row.client is None
+        is_edge, drop = row.client is None, drop_of(verdict)
         malicious = (
             row.edge in hierarchy.compromised if is_edge else row.client in hierarchy.attackers
         )
@@ -177,9 +172,10 @@ class Recorder:
             *(number, row.tier, row.edge, row.client, verdict.score, verdict.threshold),
             None if verdict.kept is None else int(verdict.kept),
             verdict.weight,
-            " ".join(verdict.reason.split())[:_REASON_LIMIT],
+            drop.reason,
             int(malicious) if self.knows_attackers else None,
             hierarchy.name(row.edge, row.client),
+            drop.code,
         ]
 
     def _log_to_tensorboard(self, record: dict[str, Any]) -> None:

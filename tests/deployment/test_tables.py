@@ -8,7 +8,7 @@ from fl_app.deploy.hosting import Host
 from fl_app.deploy.members import Members
 from fl_app.deploy.status import Status
 from fl_app.errors import InputError
-from tests.deployment.test_sites import edge, message, reply_of
+from tests.deployment.test_sites import client, edge, message, reply_of
 from tests.rehearsal import NAMES, local_data
 from tests.support import patients
 
@@ -27,6 +27,23 @@ def test_a_misspelt_column_to_drop_is_refused(federation):
     deploy_tables(federation, drop=["cots"])
     with pytest.raises(InputError, match=r"data\.drop: .* has no 'cots'"):
         local_data(federation, "server").of_server()
+
+
+@pytest.mark.parametrize("fault", ["stray", "missing", "two marks"])
+def test_a_refusal_names_the_column_at_fault_and_quotes_no_cell(federation, fault):
+    def spoil(name, table):
+        if name != "alice":
+            return table
+        if fault == "missing":
+            return table.drop(columns="age")
+        cells = ["Ann Smith"] if fault == "stray" else ["1.5", "2,5"]
+        return table.assign(age=[*cells, *table["age"][len(cells) :]])
+
+    deploy_tables(federation, spoil)
+    assert reply_of(client(federation), message(federation, kind="join")).refusal == (
+        "cannot take part: its data is not as the experiment needs it, over the column age. "
+        "Its own log says how"
+    )
 
 
 def test_other_spellings_and_units_are_named_at_both_ends_before_round_1(

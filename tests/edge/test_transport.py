@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from flwr.superlink.routers.fleet import node_auth
 
-from edge.messages import Envelope, Reply, RoundRequest
+from edge.messages import Drop, Envelope, Reply, RoundRequest
 from edge.transport import gate, remote_nodes, uplink
 from edge.transport.codec import decode, encode, notices_in, unwrapped, wrapped
 from edge.transport.flower_private import Signer, fleet
@@ -116,9 +116,14 @@ def test_a_model_of_many_objects_goes_to_all_and_a_notice_to_one(server):
             n, lambda request, notices, n=n: heard.update({n: notices}) or echo(request, notices)
         )
     model = {"w": np.random.default_rng(0).random(3_000_000, np.float32)}
-    replies = server.ask(0, 1, model=model, notices=lambda n: {0: {4: "why"}} if n == 0 else {})
+    replies = server.ask(
+        0,
+        1,
+        model=model,
+        notices=lambda n: {0: {4: Drop("edge-dropped", "why", Drop("", "own"))}} if n == 0 else {},
+    )
     assert all(np.array_equal(replies[n].model["w"], model["w"] + 1) for n in (0, 1))
-    assert heard == {0: {0: {4: "why"}}, 1: {}}
+    assert heard == {0: {0: {4: Drop("edge-dropped", "why", Drop("", "own"))}}, 1: {}}
     assert len(server.remote.gate.superlink._store) == 0
     server.remote.tell([RoundRequest(kind="stop", nodes=[0, 1])], Envelope(), 60)
     wait_for(lambda: not any(thread.is_alive() for thread in server.threads), 30)

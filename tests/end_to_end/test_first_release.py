@@ -1,5 +1,6 @@
 """What 0.1.0 stored, written by its own code from the repository's history, opens today."""
 
+import csv
 import shlex
 import shutil
 import subprocess
@@ -61,7 +62,7 @@ def test_a_killed_run_resumes_to_the_weights_that_its_release_reaches(old):
         assert folder.summary()[key] == twin.summary()[key]
     hedgerow("resume", folder.path, "--rounds", 41)
     today("export", folder.path, "--best", "--out", old.home / "model.pt2")
-    assert {len(row) for row in folder.decisions()} == {10}
+    assert {len(row) for row in csv.reader(folder.decisions_file.open())} == {10}
     assert len(folder.clients_file.read_text().splitlines()) == 9
 
 

@@ -9,11 +9,13 @@ import pytest
 from rich.console import Console
 
 import hedgerow
+from edge.messages import Drop
 from fl_app.errors import InputError
 from fl_app.experiment.data import federate
 from fl_app.interface.commands import _lengthened
 from fl_app.report.page import write_report
-from fl_app.runs.clients_table import COLUMNS, drop_reasons_of
+from fl_app.runs.clients_table import COLUMNS
+from fl_app.runs.decisions import drop_reasons_of
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder, read_tensors
 from fl_app.runs.resuming import refuse_other_experiment
@@ -110,11 +112,13 @@ def test_fine_tuning_that_goes_wrong_leaves_the_published_model(simulate):
 def test_a_client_goes_with_its_edge_and_is_kept_by_any_one_reply():
     rows = [
         *[(1, 0, 7, 1, ""), (1, 0, 7, 0, "bad"), (1, 0, "", 1, "")],
-        *[(2, 0, 7, 1, ""), (2, 0, "", 0, "huge"), (3, 0, 7, 0, "no reply"), (4, 0, 7, 0, "bad")],
+        *[(2, 0, 7, 1, ""), (2, 0, "", 0, "huge"), (3, 0, 7, 0, "no-reply"), (4, 0, 7, 0, "bad")],
     ]
-    keys = ("round", "edge", "client", "kept", "reason")
-    drop_reasons = drop_reasons_of([dict(zip(keys, map(str, row), strict=True)) for row in rows])
-    assert drop_reasons == {7: {1: None, 2: "its edge was dropped (huge)", 4: "bad"}}
+    keys = ("round", "edge", "client", "kept", "code")
+    rows = [dict(zip(keys, map(str, row), strict=True)) for row in rows]
+    drop_reasons = drop_reasons_of(row | {"tier": "edge", "reason": row["code"]} for row in rows)
+    with_edge = Drop("edge-dropped", "its edge was dropped (huge)", Drop("huge", "huge"))
+    assert drop_reasons == {7: {1: None, 2: with_edge, 4: Drop("bad", "bad")}}
 
 
 def test_simulated_seconds_follow_the_formula(simulate):
