@@ -3,7 +3,7 @@
 import ast
 import importlib
 from collections import defaultdict
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 import pytest
 
