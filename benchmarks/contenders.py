@@ -24,12 +24,12 @@ PFL = ROOT / ".venv-pfl"
 @dataclass(frozen=True)
 class Timing:
     seconds: list[float]
-    """Of each round but the first, which pays for the start."""
+    """Each round's time, except the first round's, which includes the start-up."""
     accuracy: float
 
     @property
     def steady(self) -> float:
-        """Without the second round either, where there are more: some workers start late."""
+        """The mean from the third round on, if there is one, since some workers start late."""
         return fmean(self.seconds[1:] or self.seconds)
 
 
@@ -92,7 +92,7 @@ def under_torchrun(module: str, tasks: Sequence[Path], processes: int = 0) -> li
 
 
 def _environment(home: Path) -> dict[str, str]:
-    """Peers get Hedgerow's: no outbound calls, and the same allocator settings."""
+    """Peers run in Hedgerow's environment: no outbound calls, and the same allocator settings."""
     return child_processes.environment(home) | {"PYTHONPATH": str(ROOT)}
 
 

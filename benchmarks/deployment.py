@@ -71,7 +71,7 @@ def _write_images(file: Path, clients: int) -> Path:
 
 
 def _memory(process: "subprocess.Popen[bytes]") -> tuple[int, int]:
-    """Its own pages, and those with the libraries' files, which the system can drop and reread."""
+    """The bytes that only this process holds, and its resident size with shared libraries."""
     if process.poll() is not None:
         return 0, 0
     used = psutil.Process(process.pid).memory_info()

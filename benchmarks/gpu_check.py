@@ -68,9 +68,8 @@ def agreement(scratch: Path) -> bool:
     rows, document = [], read_document("quickstart")
     for name, (settings, bound) in _CASES.items():
         exact = _SHORT | settings | _PLAIN | {"device": "cpu", "training.bf16": False}
-        reference, earlier = (
-            _run(load_config(document, exact | {"rounds": n}), scratch) for n in (2, 1)
-        )
+        reference = _run(load_config(document, exact), scratch)
+        earlier = _run(load_config(document, exact | {"rounds": 1}), scratch)
         torch.backends.cuda.matmul.allow_tf32 = "TF32" in name
         config = load_config(document, _SHORT | settings | {"device": DEVICE.type})
         first, again = _run(config, scratch), _run(config, scratch)
@@ -126,7 +125,8 @@ def speed(scratch: Path) -> None:
         np.savez(file := scratch / f"{preset}.npz", **arrays)
         small = {"data": {"name": str(file), "partition": "iid"}, "topology.clients": clients}
         small |= {"topology.edges": min(1, full.topology.edges)}
-        small |= {"training.epochs": 1} if IS_MINIATURE else {}
+        if IS_MINIATURE:
+            small["training.epochs"] = 1
         small |= {"rounds": 3, "attack": None, "outliers": None, "device": DEVICE.type}
         for bf16 in (False, True):
             config = load_config(document, small | {"training.bf16": bf16})

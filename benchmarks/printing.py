@@ -1,4 +1,4 @@
-"""Results as Markdown tables, ready for docs/performance.md."""
+"""Results as Markdown tables, ready for docs/results.md."""
 
 from collections.abc import Iterable, Sequence
 

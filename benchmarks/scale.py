@@ -48,7 +48,7 @@ def crowds(scratch: Path, repeats: int) -> None:
 
 
 def memory(scratch: Path, repeats: int) -> None:
-    """Runs of their own, since reading memory takes time."""
+    """These runs are not timed, since measuring their memory slows them down."""
     rng, file = np.random.default_rng(0), scratch / "large.npz"
     images = rng.integers(0, 256, (100_000, 128, 128, 3), np.uint8)
     np.savez(file, train_images=images, train_labels=rng.integers(0, 10, len(images)))

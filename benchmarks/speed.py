@@ -17,7 +17,11 @@ from fl_app.experiment.threads import cores
 
 Timings = dict[tuple[str, str], list[Timing]]
 
-ROUNDS, ROUNDS_C, ROUNDS_TUTORIAL, ROUNDS_FULL, SWEEP_RUNS = 15, 3, 4, 40, 8
+ROUNDS = 15
+ROUNDS_C = 3
+ROUNDS_TUTORIAL = 4
+ROUNDS_FULL = 40
+SWEEP_RUNS = 8
 
 
 def small_model(scratch: Path, repeats: int) -> None:
@@ -35,13 +39,13 @@ def resnet(scratch: Path, repeats: int) -> None:
 
 
 def flower(scratch: Path, repeats: int) -> None:
-    a, b, brief = (
-        workloads.workload_a(ROUNDS),
-        workloads.workload_b(ROUNDS),
-        workloads.workload_a(ROUNDS_TUTORIAL),
+    cases = (
+        ("A", "tutorial", workloads.workload_a(ROUNDS_TUTORIAL)),
+        ("A", "careful", workloads.workload_a(ROUNDS)),
+        ("B", "careful", workloads.workload_b(ROUNDS)),
     )
     timings: Timings = defaultdict(list)
-    for name, app, config in (("A", "tutorial", brief), ("A", "careful", a), ("B", "careful", b)):
+    for name, app, config in cases:
         task = workloads.export(config, scratch / f"{name}-{app}")
         timings[name, f"Flower, {app}"] = [contenders.flower_app(app, task) for _ in range(repeats)]
     _tabulate(timings)
@@ -64,7 +68,7 @@ def audit(scratch: Path, repeats: int) -> None:
 
 
 def sweep(scratch: Path, repeats: int) -> None:
-    """Whole commands. pfl does a run on each core, which spares it all waiting between them."""
+    """Times whole commands. pfl gets one run for each core, so its cores never wait for others."""
     config, seeds = workloads.workload_a(ROUNDS_FULL, bf16=True), list(range(SWEEP_RUNS))
     settings = config.model_dump(mode="json") | {"sweep": {"grid": {"seed": seeds}}}
     (file := scratch / "sweep.yaml").write_text(json.dumps(settings))
@@ -72,9 +76,10 @@ def sweep(scratch: Path, repeats: int) -> None:
     tasks = [
         workloads.export(config.model_copy(update={"seed": n}), scratch / str(n)) for n in seeds
     ]
-    began, groups = time.perf_counter(), [tasks[n :: cores()] for n in range(cores())]
+    groups = [tasks[n :: cores()] for n in range(min(cores(), len(tasks)))]
+    began = time.perf_counter()
     with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(lambda group: under_torchrun("pfl_app", group, 1), filter(None, groups)))
+        list(pool.map(lambda group: under_torchrun("pfl_app", group, 1), groups))
     rows = [["Hedgerow", f"{ours:.0f}"], ["pfl", f"{time.perf_counter() - began:.0f}"]]
     print_table(["Contender", f"Seconds for {SWEEP_RUNS} runs of A in bfloat16"], rows)
 

@@ -50,7 +50,7 @@ def check(settings: Settings, *, is_stored: bool = False) -> Config:
     if config.model:
         resolved["model"] = resolved_model(config.model, config)
     if config.tensorboard and not find_spec("tensorboard"):
-        raise InputError("tensorboard: needs Hedgerow's `tensorboard` extra")
+        raise InputError('tensorboard: needs an extra. Run pip install ".[tensorboard]"')
     # Through JSON, so that the options have the very types that they will have in config.yaml.
     config = Config.model_validate_json(Config.model_validate(resolved).model_dump_json())
     if not is_stored:

@@ -31,7 +31,9 @@ def _rows(section: type[BaseModel], prefix: str) -> Iterator[str]:
         if key == "name" and issubclass(section, Component):
             continue
         if meaning:
-            yield f"| `{prefix}{key}` | {_default(field.default)} | {meaning} |"
+            # The server's default depends on other settings, as its meaning says.
+            default = "" if prefix + key == "server" else _default(field.default)
+            yield f"| `{prefix}{key}` | {default} | {meaning} |"
         if nested and nested is not section:
             yield from _rows(nested, f"{prefix}{key}.")
 

@@ -57,9 +57,12 @@ class Component(Section):
 
 class Strategy(Component):
     true_attacker_count: bool = False
-    """Tell `krum`, `multikrum`, `bulyan` or `trimmed-mean` how many of its senders attack."""
+    """In a simulation, tell the strategy in each round how many of its senders attack.
+
+    It is for `krum`, `multikrum`, `bulyan`, `trimmed-mean`, `boba` and `nnm`.
+    """
     then: "Strategy | None" = None
-    """The next strategy, which gets what this one keeps and bounds."""
+    """The next strategy in a chain. It gets the updates that this one has kept."""
 
     @property
     def stages(self) -> list["Strategy"]:
@@ -78,13 +81,21 @@ class Model(Component):
     input_size: Annotated[Count, Field(le=2048)] | None = None
     """Resize images to this side on the device. A pretrained model's default is its own."""
     input_interpolation: Literal["published", "bilinear", "bicubic"] | None = None
-    """The filter for that: `published` by default for a pretrained model, and else `bilinear`."""
+    """How images are resized to `input_size`: `bilinear`, `bicubic` or `published`.
+
+    `published` is the way that a pretrained model was trained with, and is its default. For any
+    other model the default is `bilinear`.
+    """
     weights: str | None = None
     """A run's folder or a safetensors file to start from."""
     backbone: str | None = None
     """A frozen timm or torchvision model, whose features this model reads."""
     arguments: dict[str, Any] = {}
-    """Filled in for you: the options of your own model that share a name with these settings."""
+    """You need not set this.
+
+    If your own model has an argument with the name of one of these settings, such as `input_size`,
+    the value that you give goes to your model, and config.yaml records it here.
+    """
 
     @property
     def options(self) -> dict[str, Any]:
@@ -104,13 +115,20 @@ class Data(Section):
     dir: str = Field(default_factory=_default_data_folder)
     """Where named data sets are kept: `$HEDGEROW_DATA`, else the user's cache folder."""
     size: Annotated[Count, Field(le=1024)] | None = None
-    """Resize the images to this side, by averaging. Mixed sizes get the model's own, or else 32."""
+    """Resize the images to a square of this many pixels a side.
+
+    By default, images of one size keep it. Images of mixed sizes get the model's input size if it
+    has one, and otherwise 32.
+    """
     range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
     """The values that become black and white in images of over 8 bits. By default, their span."""
     mean: float | list[float] | None = None
-    """With `std`: the model sees (pixel - mean) / std, for pixels from 0 to 1. By default 0.5."""
+    """Pixels run from 0 to 1, and the model sees (pixel - mean) / std.
+
+    Give one number, or one for each channel. The default is 0.5, or a pretrained model's own.
+    """
     std: Positive | list[Positive] | None = None
-    """One number, or one for each channel. By default 0.25."""
+    """The divisor that goes with `mean`. The default is 0.25, or a pretrained model's own."""
     subfolders: bool = False
     """Folders inside a class's folder are never classes, even where their names repeat."""
     label: Text | None = None
@@ -122,11 +140,14 @@ class Data(Section):
     categorical: Annotated[list[Text], BeforeValidator(_as_list)] = []
     """Columns of a table that hold codes, whatever those look like."""
     group: Text | None = None
-    """A column such as a patient's id, whose rows stay in one split. It is no input."""
+    """A column such as a patient's id. Rows with the same value all go to the same split.
+
+    The model does not see this column.
+    """
     time: Text | None = None
     """A column of dates or numbers. The latest rows are the test split, at each site too."""
     encoding: str | None = None
-    """That of a CSV file which is not UTF-8, such as `cp1252`."""
+    """The text encoding of a CSV file that is not UTF-8, such as `cp1252`."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark, where its numbers could be read either way."""
     image: Text | None = None
@@ -136,9 +157,10 @@ class Data(Section):
     limit: Count | None = None
     """The clients share only this many examples."""
     validation: Annotated[Share, Field(lt=1)] = 0.1
-    """Share of the training set kept for the servers.
+    """Share of the training examples that the servers hold out for validation.
 
-    A source's own validation split replaces it, unless it is 0.
+    If the data has a validation split of its own, that is used instead. 0 means no validation set
+    at all, even then.
     """
     scoring: Count | None = None
     """Strategies, calibration and the screen see only this many of the validation examples."""
@@ -167,9 +189,9 @@ class Schedule(Section):
     name: Literal["constant", "cosine", "step"] = "constant"
     """How the learning rate changes with the round."""
     final: Share = 0.05
-    """`cosine`: the last round's rate, as a share of the first."""
+    """`cosine`: the rate at the end, as a share of the first round's."""
     rounds: Count | None = None
-    """`cosine`: the round from which the rate stays there, if that is not the last."""
+    """`cosine`: the round in which the rate reaches `final` and stays. By default the last."""
     every: Count = 10
     """`step`: rounds between two cuts."""
     factor: Share = 0.5
@@ -192,7 +214,7 @@ class Training(Section):
     batch_size: Count = 32
     """A last batch of one example joins the batch before it."""
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
-    """Its state starts afresh each round."""
+    """The clients' optimiser. Its state, such as momentum, is reset in each round."""
     lr: Positive = 0.02
     """The learning rate in round 1."""
     schedule: Schedule = Schedule()
@@ -271,7 +293,10 @@ class Links(Section):
 
 class Config(Section):
     seed: Natural = 0
-    """All randomness derives from it."""
+    """Fixes all randomness in a simulation.
+
+    Real sites draw their batches, noise and client samples from the operating system instead.
+    """
     rounds: Count = 20
     """Global rounds."""
     evaluate_every: Count = 1
@@ -287,25 +312,37 @@ class Config(Section):
     model: Model | None = Model(name="cnn")
     """The model and its options. The default is `mlp` for a table."""
     client: Component | None = None
-    """A `hedgerow.Client` or a Flower ClientApp, and its options. Absent, the built-in training."""
+    """Your own `hedgerow.Client` or Flower ClientApp, and its options.
+
+    If you name none, the clients use the built-in training.
+    """
     training: Training = Training()
     edge: Strategy | None = None
     """The edges' strategy: `class-audit` unless named. A flat federation has none."""
     server: Strategy = Strategy(name="fedavg")
-    """The global server's strategy: `class-audit` if flat, or if the edges audit or add noise.
+    """The global server's strategy: usually `class-audit`, or `median` with no validation set.
 
-    With no validation set that is `median`. Above other edges it is `fedavg`.
+    The default is `fedavg` only where the edges neither run `class-audit` nor add noise.
     """
     attack: Attack | None = None
-    """The attack and its options: `label-flip` unless named. Absent, nobody attacks."""
+    """The simulated attack and its options. Without this section, nobody attacks.
+
+    If the section has no name, the attack is `label-flip`.
+    """
     outliers: Outliers | None = None
     network: Links = Links()
     calibrate: bool = True
     """Fit one bias a class to the published model. Off by default without a validation set."""
     weight_averaging: Annotated[Share, Field(lt=1)] = 0.0
-    """Publish a moving average of the weights, which keeps this share of itself in each round."""
+    """Publish a moving average of the rounds' models. 0 publishes the last model.
+
+    With 0.7, each round's average is 0.7 times the one before, plus 0.3 times the new model.
+    """
     tensorboard: bool = False
-    """Also log each round under `tensorboard/` in the run's folder. Needs that extra."""
+    """Also log each round under `tensorboard/` in the run's folder.
+
+    It needs `pip install ".[tensorboard]"`.
+    """
     paper_accuracy: Share | None = None
     """A published figure for this setting, which reports show beside the result."""
 
