@@ -23,7 +23,7 @@ class RoundRequest:
     nodes: list[int]
     model: Weights = field(default_factory=dict)
     first_model: Weights = field(default_factory=dict)
-    """In `final`: what the run began with, and so does a client that trains alone."""
+    """In `final`: the run's first model, from which a client trains alone for comparison."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Flower's ConfigRecord, as the strategies above have filled it."""
 
@@ -38,7 +38,7 @@ class EdgeReport:
     bytes_down: NonNegativeInt = 0
     bytes_up: NonNegativeInt = 0
     uploads: list[NonNegativeInt] = field(default_factory=list)
-    """The models that it received, in each edge round in which it sent any."""
+    """How many models came back, for each edge round in which any were sent out."""
     figures: dict[int, dict[str, float]] = field(default_factory=dict)
     """In the final evaluation, each client's own."""
     members: dict[NonNegativeInt, str] = field(default_factory=dict)
@@ -46,12 +46,12 @@ class EdgeReport:
     refusals: dict[int, str] = field(default_factory=dict)
     """In deployment, why these clients cannot take part."""
     mismatches: dict[int, dict[str, str]] = field(default_factory=dict)
-    """In deployment, those of its clients."""
+    """In deployment, each client's `Reply.mismatches`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
-    """As its sender worded it. Only a checked one becomes an `Update`."""
+    """What a node sent back, not yet checked. One that passes the check becomes an `Update`."""
 
     model: Weights | None = None
     metrics: dict[str, float] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Drop:
 DropReasons = dict[int, Drop | None]
 """For each round in which a client replied: why it was dropped, or None if it was not."""
 Notices = dict[int, DropReasons]
-"""By client."""
+"""Each client's drop reasons, as they travel down to it."""
 
 Send = Callable[[Sequence[RoundRequest]], dict[int, Reply]]
 """Delivers requests, and returns the replies that came, by the node that was asked."""
@@ -111,7 +111,7 @@ class Envelope:
     """In deployment, clients that lack the result. `final` is for them, and `stop` spares them."""
     device: str = ""
     needs_setup: str = ""
-    """The name of a worker that is new to the run, and did nothing."""
+    """In simulation, the name of a worker that could not answer, because it lacks the setup."""
     error: str = ""
     """Why the run cannot go on or, from a deployed edge, why it cannot answer yet."""
 

@@ -25,9 +25,9 @@ class RoundOptions:
     participation: float = 1.0
     quorum: int = 1
     left_out: frozenset[int] = frozenset()
-    """Nodes that the simulator keeps from the oracle."""
+    """The attackers, which the `oracle` strategy never asks."""
     edge_sizes: Mapping[int, int] | None = None
-    """Given where edges count by the clients that they kept. None may claim more than it has."""
+    """Set if edges are weighed by the clients that they kept: the most that each may claim."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class RoundResult:
     means: Means
     """The means of the kept clients' metrics."""
     usable: int
-    """Replies that passed the check."""
+    """The replies that passed the check. A strategy that works alone counts as one."""
     kept_clients: int
     kept_examples: int
     bytes_down: int
@@ -83,7 +83,7 @@ def run_round(
         verdicts=dict(sorted(verdicts.items())),
         reports={node: reply.report for node, reply in sorted(replies.items()) if reply.report},
         means=_means(replies[update.sender] for update in kept),
-        usable=len(updates) + works_alone,
+        usable=1 if works_alone else len(updates),
         kept_clients=len(kept),
         kept_examples=sum(update.examples for update in kept),
         bytes_down=sum(len(request.nodes) * _bytes([request.model]) for request in requests),
@@ -106,7 +106,12 @@ def final_round(
     offer: RoundRequest, send: Send, edges: Sequence[Sequence[int]] = ()
 ) -> dict[int, dict[str, float]]:
     """Bring every node the published model, and return each client's figures."""
-    replies = send([offer])
+    return final_figures(send([offer]), edges)
+
+
+def final_figures(
+    replies: Mapping[int, Reply], edges: Sequence[Sequence[int]]
+) -> dict[int, dict[str, float]]:
     if not edges:
         return {client: reply.metrics for client, reply in replies.items()}
     figures: dict[int, dict[str, float]] = {}
@@ -130,7 +135,7 @@ def edge_reply(rounds: Sequence[RoundResult]) -> Reply:
     )
     if last is None:
         return Reply(report=report)
-    # Capped, or one client's inflated count would cost its whole edge the round.
+    # Without the cap, one client's inflated count would make the whole edge's reply malformed.
     examples = min(max(1, last.kept_examples), MAX_EXAMPLES)
     counts: dict[str, float] = {EXAMPLES: examples, CLIENT_COUNT: max(1, last.kept_clients)}
     return Reply(model=last.model, metrics=values_of(last.means) | counts, report=report)
@@ -168,7 +173,7 @@ def _aggregate(
         outcome = strategy.aggregate(model, updates)
     verdicts = outcome.verdicts_on(updates, strategy)
     try:
-        return outcome.model and conformed(outcome.model, model), verdicts
+        return (conformed(outcome.model, model) if outcome.model else None), verdicts
     except UnusableReplyError as error:
         fault = error
     overruled = [each.overruled(Code.UNUSABLE_AGGREGATE, fault=fault) for each in verdicts]

@@ -22,13 +22,16 @@ def encode(value: Any) -> bytes:
     arrays: dict[str, Any] = {}
 
     def plain(item: Any) -> Any:
-        if isinstance(item, np.ndarray | bytes):
-            is_bytes, key = isinstance(item, bytes), str(len(arrays))
-            arrays[key] = np.frombuffer(item, np.uint8) if is_bytes else np.asarray(item, order="C")
-            return {"$bytes" if is_bytes else "$array": key}
+        key = str(len(arrays))
+        if isinstance(item, bytes):
+            arrays[key] = np.frombuffer(item, np.uint8)
+            return {"$bytes": key}
+        if isinstance(item, np.ndarray):
+            arrays[key] = np.asarray(item, order="C")
+            return {"$array": key}
         if isinstance(item, BaseModel):
             return item.model_dump(mode="json")
-        return vars(item) if is_dataclass(item) else item.item()
+        return vars(item) if is_dataclass(item) else item.item()  # a NumPy scalar
 
     tree = json.dumps(value, default=plain).encode()
     return save(arrays | {"tree": np.frombuffer(tree, np.uint8)})
@@ -49,6 +52,7 @@ def decode(kind: type[Value], body: bytes) -> Value:
 
 @cache
 def _validator(kind: Any) -> TypeAdapter[Any]:
+    """For a list of them, since pydantic takes no config for a bare dataclass."""
     return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
 
 
@@ -59,7 +63,7 @@ def wrapped(body: bytes) -> RecordDict:
 
 
 def addressed(shared: RecordDict, notices: Notices) -> RecordDict:
-    """With what is for one node alone, beside the envelope that many get."""
+    """Add one node's own notices to the envelope that many nodes share."""
     own = {"notices": ConfigRecord({"bytes": encode(notices)})} if notices else {}
     return RecordDict({**shared, **own})
 

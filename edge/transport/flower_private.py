@@ -78,7 +78,8 @@ def superlink() -> tuple[Any, Any, int]:
     run = state.create_run(
         "", "", "", {}, constant.NOOP_FEDERATION_ID, None, "", constant.TaskType.SERVER_APP
     )
-    state.claim_task(task := state.run_ids[run].run.primary_task_id)
+    task = state.run_ids[run].run.primary_task_id
+    state.claim_task(task)
     state.activate_task(task)
     del state.task_token_store[task]  # which would expire without a ServerApp's heartbeats
     return app, state, run
@@ -92,7 +93,8 @@ class Signer:
         self.public_key = asymmetric.public_key_to_bytes(self._key.public_key())
 
     def headers(self, now: datetime) -> dict[str, str]:
-        signature = asymmetric.sign_message(self._key, (stamp := now.isoformat()).encode())
+        stamp = now.isoformat()
+        signature = asymmetric.sign_message(self._key, stamp.encode())
         values = b64encode(self.public_key).decode(), b64encode(signature).decode(), stamp
         return dict(zip(AUTH_HEADERS, values, strict=True))
 

@@ -44,8 +44,9 @@ class Assignment:
     reply: Tree = None
     session: str = ""
     """Flower's id for the upload of the reply."""
-    owed: set[str] = field(default_factory=set)
-    uploaded: int = 0
+    missing: set[str] = field(default_factory=set)
+    """The ids of the reply's objects that have not arrived yet."""
+    bytes_uploaded: int = 0
     is_done: bool = False
 
 
@@ -53,31 +54,36 @@ class Assignment:
 class Node:
     name: str
     id: int
-    """Flower's."""
+    """The id by which Flower knows it."""
     assignment: Assignment | None = None
-    heard: float | None = None
+    last_call: float | None = None
     """When it last called. None until it has activated, and once it has left."""
     process: str | None = None
     """Tells the last process to activate with this key from any other that has the key too."""
     displaced: deque[str | None] = field(default_factory=lambda: deque(maxlen=10))
+    """The processes that used this key before."""
     is_working: bool = False
     """It has taken a message, and not asked for another."""
     presence: str = ""
-    """An edge's word on its own clients."""
-    mail: asyncio.Event = field(default_factory=asyncio.Event)
+    """What an edge last said about its own clients."""
+    new_assignment: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def is_connected(self) -> bool:
         return self.has_called_within(_SILENT_SECONDS)
 
     def take_over(self, process: str) -> None:
-        """A new process does at once, as after a kill. An earlier one waits for silence."""
-        if process != self.process and not (process in self.displaced and self.is_connected):
+        """A new process takes the key over at once, as it must after a kill.
+
+        One that was displaced gets it back only once its successor has fallen silent.
+        """
+        must_wait = process in self.displaced and self.is_connected
+        if process != self.process and not must_wait:
             self.displaced.append(self.process)
             self.process = process
 
     def has_called_within(self, seconds: float) -> bool:
-        return self.heard is not None and time.monotonic() - self.heard < seconds
+        return self.last_call is not None and time.monotonic() - self.last_call < seconds
 
 
 class RefusalError(Exception):
@@ -103,8 +109,8 @@ async def _body_of(request: Request, node: Node) -> bytes:
         body += chunk
         if len(body) > _LARGEST_REQUEST:
             raise RefusalError(413, f"a request may have {_LARGEST_REQUEST} bytes")
-        if node.heard is not None:  # an upload that fills a slow link holds up the heartbeats
-            node.heard = time.monotonic()
+        if node.last_call is not None:  # an upload that fills a slow link holds up the heartbeats
+            node.last_call = time.monotonic()
 
 
 class Gate:
@@ -112,7 +118,7 @@ class Gate:
         """`cap` is the bytes allowed for a reply."""
         self.superlink, self.cap = SuperLink(), cap
         self.changed = threading.Condition()
-        """Guards the assignments, and tells of each that is done."""
+        """The lock on the assignments. It is notified whenever one is done."""
         self._nodes: dict[bytes, Node] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._complained = -float("inf")
@@ -126,14 +132,14 @@ class Gate:
         return self._nodes
 
     def assign(self, node: Node, message: Message | None) -> None:
-        """In place of any assignment that the node had."""
+        """Replace the node's assignment. None only withdraws it."""
         with self.changed:
             if assignment := node.assignment:
                 self._forget_reply(assignment)
                 self.superlink.withdraw(assignment.message)
             node.assignment = Assignment(message) if message else None
         if message and self._loop:
-            self._loop.call_soon_threadsafe(node.mail.set)
+            self._loop.call_soon_threadsafe(node.new_assignment.set)
 
     @contextmanager
     def opened(self, listener: socket.socket, certificate: Path, key: Path) -> Iterator[None]:
@@ -151,7 +157,8 @@ class Gate:
             h11_max_incomplete_event_size=1 << 16,
         )
         server = uvicorn.Server(config)
-        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
         try:
             yield
         finally:
@@ -174,7 +181,7 @@ class Gate:
         if call is None or request.method != "POST":
             raise RefusalError(403, "only the messages of Flower's Fleet API pass here")
         node = self._caller(request)
-        if call != "activate-node" and node.heard is None:
+        if call != "activate-node" and node.last_call is None:
             raise RefusalError(protocol.RESTARTED, "this server has restarted")
         if call == "activate-node":
             node.take_over(request.headers.get(protocol.PROCESS, ""))
@@ -184,19 +191,20 @@ class Gate:
             self.superlink.release(node.id)
             log.info("%s has connected", node.name)
             node.is_working = False
-        node.heard = None if call == "deactivate-node" else time.monotonic()
-        note: Callable[[bytes], None] | None = None
+        node.last_call = None if call == "deactivate-node" else time.monotonic()
+        on_success: Callable[[bytes], None] | None = None
         if call == "send-node-heartbeat":
             node.presence = request.headers.get(protocol.PRESENCE, "")
         elif call == "pull-messages":
             await self._await_assignment(node)
-            _refuse_displaced(self._caller(request), request)  # or revoked, meanwhile
+            # While it waited, its key may have been revoked, or taken over by another process.
+            _refuse_displaced(self._caller(request), request)
         elif call.startswith("push"):
-            note = self._expect(node, call, body)
+            on_success = self._check_push(node, call, body)
         response = await self._pass_on(request, body)
-        if note and response.status_code == 200:
+        if on_success and response.status_code == 200:
             with self.changed:
-                note(bytes(response.body))
+                on_success(bytes(response.body))
         return response
 
     def _caller(self, request: Request) -> Node:
@@ -206,7 +214,8 @@ class Gate:
         """
         try:
             key, signature, stamp = (request.headers[name] for name in private.AUTH_HEADERS)
-            node = self._nodes.get(public := base64.b64decode(key))
+            public = base64.b64decode(key)
+            node = self._nodes.get(public)
             is_signed = node and private.is_signed(public, stamp, base64.b64decode(signature))
             ahead = datetime.fromisoformat(stamp).timestamp() - time.time()
         except (KeyError, ValueError, OverflowError):
@@ -229,18 +238,21 @@ class Gate:
     async def _await_assignment(self, node: Node) -> None:
         """A node that pulls holds no message, so it has lost any that it was given."""
         node.is_working = False
-        node.mail.clear()
+        node.new_assignment.clear()
         if not node.assignment or node.assignment.is_done:
             with suppress(TimeoutError):
-                await asyncio.wait_for(node.mail.wait(), protocol.HOLD_SECONDS)
+                await asyncio.wait_for(node.new_assignment.wait(), protocol.HOLD_SECONDS)
         with self.changed:
             if (assignment := node.assignment) and not assignment.is_done:
                 self._forget_reply(assignment)
                 self.superlink.offer(assignment.message)
                 node.is_working = True
 
-    def _expect(self, node: Node, call: str, body: bytes) -> Callable[[bytes], None]:
-        """Refuse a push that nobody waits for, or return what notes that it has gone through."""
+    def _check_push(self, node: Node, call: str, body: bytes) -> Callable[[bytes], None]:
+        """Refuse a push that nobody waits for, or return what to call once Flower has taken it.
+
+        A reply comes as a head, which lists its objects, and then one push for each object.
+        """
         late = RefusalError(protocol.TOO_LATE, "its server had gone on without this reply")
         if not (assignment := node.assignment) or assignment.is_done:
             raise late
@@ -262,36 +274,38 @@ class Gate:
             if is_head:  # it may have been sent before
                 self._forget_reply(assignment)
                 self.superlink.offer(assignment.message)
-                assignment.message.metadata.delivered_at = "before"
-            elif pushed.object_id in assignment.owed:
-                assignment.uploaded += len(pushed.object_content)
-            if assignment.uploaded > self.cap + protocol.WRAPPING:
+                assignment.message.metadata.delivered_at = "before"  # so that no pull gets it again
+            elif pushed.object_id in assignment.missing:
+                assignment.bytes_uploaded += len(pushed.object_content)
+            if assignment.bytes_uploaded > self.cap + protocol.WRAPPING:
                 assignment.is_done = True
                 self.changed.notify_all()
                 raise RefusalError(413, protocol.over_cap(self.cap))
 
-        def note(answer: bytes) -> None:
+        def on_success(answer: bytes) -> None:
             if is_head:
                 wanted = private.fleet.PushMessagesResponse.FromString(answer)
                 assignment.reply, assignment.session = tree, wanted.session_id
-                assignment.owed = set(wanted.objects_to_push)
+                assignment.missing = set(wanted.objects_to_push)
             elif self.superlink.holds(pushed.object_id):
-                assignment.owed.discard(pushed.object_id)
+                assignment.missing.discard(pushed.object_id)
             if node.assignment is not assignment:
                 self._forget_reply(assignment)
-            assignment.is_done = assignment.reply is not None and not assignment.owed
+            assignment.is_done = assignment.reply is not None and not assignment.missing
             self.changed.notify_all()
 
-        return note
+        return on_success
 
     def _forget_reply(self, assignment: Assignment) -> None:
         if assignment.reply is not None:
             self.superlink.end_upload(assignment.session)
             self.superlink.discard(assignment.reply.object_id)
-        assignment.reply, assignment.owed, assignment.uploaded = None, set(), 0
+        assignment.reply, assignment.missing, assignment.bytes_uploaded = None, set(), 0
 
     async def _pass_on(self, request: Request, body: bytes) -> Response:
-        unread, answer = [{"type": "http.request", "body": body}], list[Any]()
+        """Call Flower's Fleet API, which is an ASGI app, with the body that was read here."""
+        unread = [{"type": "http.request", "body": body}]
+        answer: list[Any] = []
 
         async def receive() -> Any:
             return unread.pop() if unread else await asyncio.Future()

@@ -39,7 +39,7 @@ def assembled(tree: Tree, pieces: dict[str, bytes], cap: float = float("inf")) -
 
 
 def _unpacked_size(piece: bytes, pieces: dict[str, bytes]) -> int:
-    """An array may name one chunk any number of times."""
+    """An array may name one chunk many times, and so unpack to far more than was sent."""
     kind, children, length = private.get_object_head_values_from_object_content(piece)
     if kind != "Array":
         return 0

@@ -7,15 +7,21 @@ CALLS = (
 )
 """Not `get-run` or `get-fab`, by which a SuperNode fetches the app that it is told to run."""
 
-HEARTBEAT_SECONDS, HOLD_SECONDS = 3, 10
+HEARTBEAT_SECONDS = 3
+HOLD_SECONDS = 10
+"""How long a gate holds a pull open while it has no message for the node."""
 STALL_SECONDS = 180
 """Both ends give up a transfer in which nothing moves for this long. A slow one may go on."""
 MOST_AHEAD, MOST_BEHIND = 4, 280
 """The seconds by which the time in a signature may be off when its request begins to arrive."""
 CLOCK = "hedgerow-clock"
 """The header with the server's time. Only a refusal over a wrong clock has it."""
-PRESENCE, PROCESS = "hedgerow-news", "hedgerow-process"
+PRESENCE = "hedgerow-news"
+"""The header in which an edge says which of its clients are away, awaited or late."""
+PROCESS = "hedgerow-process"
+"""The header that tells two processes with one key apart."""
 STALLED, RESTARTED, TOO_LATE = 408, 409, 410
+"""HTTP statuses."""
 WRAPPING = 4096
 """Bytes that Flower's objects add to a reply."""
 

@@ -13,7 +13,11 @@ from edge.transport.objects import TooLargeError
 
 log = logging.getLogger("hedgerow")
 
-_REMIND_SECONDS, _RETRY_SECONDS, _LOOK_SECONDS = 10, 5, 0.5
+_REMIND_SECONDS = 10
+"""How often the log says who is still awaited."""
+_RETRY_SECONDS = 5
+"""How often an edge that was not ready is asked again."""
+_LOOK_SECONDS = 0.5
 
 
 class NotReadyError(RuntimeError):
@@ -40,10 +44,15 @@ class Member:
 
 @dataclass(frozen=True)
 class _Terms:
+    """How long to wait, and for how many."""
+
     deadline: float
-    deadlines: float
+    """The seconds to wait for a member that is not connected."""
+    deadline_at_work: float
+    """The seconds to wait for one that is."""
     quorum: int
     insists: bool
+    """Whether to wait without end for absent members, if the quorum needs them."""
 
 
 class RemoteNodes:
@@ -70,12 +79,14 @@ class RemoteNodes:
         notices: Callable[[int], Notices] = lambda member: {},
         deadlines: float = 1.0,
     ) -> dict[int, Reply]:
-        """Wait for all until the deadline, or that many `deadlines` for those who are connected.
+        """Wait one deadline for absent members, and `deadlines` of them for connected ones.
 
-        Short of a quorum then, it waits on for those at work. `insist` waits for the absent too.
+        If there is no quorum by then, wait on for the connected ones. If they are too few, raise
+        `NotReadyError` or, with `insist`, wait for the absent ones too.
         """
         quorum = 0 if requests[0].kind == "final" else self.quorum  # the model is made by then
-        began, terms = time.monotonic(), _Terms(self.deadline, deadlines, quorum, insist)
+        terms = _Terms(self.deadline, self.deadline * deadlines, quorum, insist)
+        began = time.monotonic()
         replies = self._exchange(requests, header, notices, terms)
         if requests[0].kind == "train":
             self.longest_round = max(self.longest_round, time.monotonic() - began)
@@ -83,7 +94,8 @@ class RemoteNodes:
 
     def tell(self, requests: Sequence[RoundRequest], header: Envelope, seconds: float) -> None:
         """Wait at most this long, and for nobody in particular."""
-        self._exchange(requests, header, lambda member: {}, _Terms(seconds, 1, 0, insists=False))
+        terms = _Terms(seconds, seconds, quorum=0, insists=False)
+        self._exchange(requests, header, lambda member: {}, terms)
 
     def _exchange(
         self,
@@ -127,15 +139,17 @@ class RemoteNodes:
         while True:
             replies |= self._arrivals(asked)
             now, present = time.monotonic(), self.members
+            # A member that has been revoked meanwhile is no longer waited for.
             waiting = {n: m for n, m in asked.items() if n not in replies and present.get(n) is m}
             quorum = min(terms.quorum, len(replies) + len(waiting))
             able = [m for m in waiting.values() if m.node.is_connected and not m.not_ready_reason]
             expected = [m for m in waiting.values() if not (m.has_left or m.not_ready_reason)]
-            is_overdue = now - began > terms.deadline * terms.deadlines
-            for member in able if is_overdue else ():
-                # One that was killed just now still counts as connected.
-                member.is_late |= member.node.has_called_within(1.5 * protocol.HEARTBEAT_SECONDS)
-            if not (able and not is_overdue) and not (expected and now - began < terms.deadline):
+            is_overdue = now - began > terms.deadline_at_work
+            if is_overdue:
+                _mark_late(able)
+            waits_for_able = able and not is_overdue
+            waits_for_expected = expected and now - began < terms.deadline
+            if not (waits_for_able or waits_for_expected):
                 if len(replies) >= quorum:
                     break
                 if not terms.insists and len(replies) + len(able) < quorum:
@@ -144,7 +158,7 @@ class RemoteNodes:
                     raise NotReadyError(f"{there} of its clients are there, and it needs {quorum}")
             if now - reminded > min(_REMIND_SECONDS, terms.deadline):
                 past = f", past the deadline of {self.deadline:g} s, since the quorum needs it"
-                log.info("Waiting for %s%s", _named(waiting), past * is_overdue)
+                log.info("Waiting for %s%s", _named(waiting), past if is_overdue else "")
                 reminded = now
             if now - retried > _RETRY_SECONDS:
                 post(
@@ -156,8 +170,9 @@ class RemoteNodes:
                     lambda: any(map(_has_replied, asked.values())), _LOOK_SECONDS
                 )
         self._give_up_on(waiting)
-        for number in replies:
-            asked[number].is_late &= is_overdue
+        if not is_overdue:
+            for number in replies:
+                asked[number].is_late = False
         return replies | {
             n: Reply(error=m.not_ready_reason) for n, m in waiting.items() if m.not_ready_reason
         }
@@ -170,25 +185,24 @@ class RemoteNodes:
                 self.gate.assign(member.node, None)
                 member.not_ready_reason = " ".join(answer.error.split())[:200]
                 if not member.not_ready_reason:
-                    replies[number] = reply = answer.replies[0]
-                    # One that cannot take part may well exit.
-                    member.has_left, member.is_awaited = bool(reply.error), False
+                    replies[number] = answer.replies[0]
+                    member.is_awaited = False
+                    # A site that answers with an error may exit next, so do not count on it.
+                    member.has_left = bool(replies[number].error)
         return replies
 
     def _read(self, node: Node) -> Envelope:
         assert node.assignment
         try:
-            if node.assignment.owed:
+            if node.assignment.missing:  # the gate ended the upload at the cap
                 raise TooLargeError
             content = self.gate.superlink.content(
                 node.assignment.reply, self.gate.cap + protocol.WRAPPING
             )
             answer = decode(Envelope, unwrapped(content))
-            return (
-                Envelope(error=answer.error)
-                if answer.error.strip()
-                else Envelope(replies={0: answer.replies[0]})
-            )
+            if answer.error.strip():
+                return Envelope(error=answer.error)
+            return Envelope(replies={0: answer.replies[0]})
         except TooLargeError:
             reason = protocol.over_cap(self.gate.cap)
         except Exception as error:  # what a node sends can trip the decoding in any way
@@ -196,17 +210,26 @@ class RemoteNodes:
         return Envelope(replies={0: Reply(error=reason)})
 
     def _give_up_on(self, waiting: Mapping[int, Member]) -> None:
-        is_news = any(not (m.has_left and not m.node.is_connected) for m in waiting.values())
+        is_news = any(m.node.is_connected or not m.has_left for m in waiting.values())
         for member in waiting.values():
-            member.has_left |= not member.node.is_connected
+            if not member.node.is_connected:
+                member.has_left = True
         if is_news:
             slow = any(member.is_late and member.state == "working" for member in waiting.values())
             advice = f". The deadline of {self.deadline:g} s is too short for those at work"
-            log.info("Going on without %s%s", _named(waiting), advice * slow)
+            log.info("Going on without %s%s", _named(waiting), advice if slow else "")
+
+
+def _mark_late(members: Sequence[Member]) -> None:
+    for member in members:
+        # A node that was killed just now still counts as connected, but it is gone and not late.
+        if member.node.has_called_within(1.5 * protocol.HEARTBEAT_SECONDS):
+            member.is_late = True
 
 
 def _has_replied(member: Member) -> bool:
-    return bool((assignment := member.node.assignment) and assignment.is_done)
+    assignment = member.node.assignment
+    return assignment is not None and assignment.is_done
 
 
 def _named(members: Mapping[int, Member]) -> str:

@@ -41,7 +41,7 @@ class SuperLink:
         return messages
 
     def offer(self, message: Message) -> None:
-        """Have its node's next pull get it, also if an earlier one did."""
+        """Deliver it on its node's next pull, even if it has been delivered before."""
         self._state.delete_messages({message.metadata.message_id})
         message.metadata.delivered_at = ""
         self._state.store_message_ins(message)
@@ -51,7 +51,7 @@ class SuperLink:
         self.discard(message.metadata.message_id)
 
     def discard(self, root: str) -> None:
-        with suppress(KeyError, RecursionError):  # a node can send a tree that is none
+        with suppress(KeyError, RecursionError):  # a node can send a tree with a cycle in it
             self._store.delete(root)
 
     def end_upload(self, session: str) -> None:

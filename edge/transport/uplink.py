@@ -4,7 +4,7 @@ import logging
 import ssl
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from multiprocessing.pool import ThreadPool
@@ -27,6 +27,7 @@ _AT_ONCE = 4
 """Objects in flight, since one connection cannot fill a link with delay and loss."""
 _SILENCE_SECONDS = 3 * protocol.HOLD_SECONDS
 _PROMISED_SECONDS = 30
+"""The heartbeat interval that Flower is told. The real one is far shorter."""
 
 
 class LinkError(Exception):
@@ -52,7 +53,8 @@ class Uplink:
         )
         self.problem: str | None = "starting"
         """None while it is connected."""
-        self.presence: Callable[[], str] = str
+        self.presence: Callable[[], str] = lambda: ""
+        """Gives the text that goes up with each heartbeat."""
         self._node: Any = None
         self._clock_error = 0.0
 
@@ -60,7 +62,7 @@ class Uplink:
         """Answer messages, and reconnect after any mishap, until `answer` says to stop."""
         ended = threading.Event()
         threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
-        given: tuple[str, RecordDict] | None = None
+        unsent: dict[str, RecordDict] = {}  # an answer whose push failed, by its request's id
         is_last = False
         try:
             with ThreadPool(_AT_ONCE) as pool:
@@ -69,14 +71,15 @@ class Uplink:
                         if not (task := self._pull()):
                             continue
                         asked, tree = task
-                        if not (given and given[0] == asked.message_id):  # else its push failed
-                            given = None
-                            content, is_last = answer(self._download(asked, tree, pool))
-                            given = asked.message_id, content
-                        self._push(asked, given[1], pool)
-                        given = None
+                        if asked.message_id not in unsent:
+                            unsent.clear()
+                            unsent[asked.message_id], is_last = answer(
+                                self._download(asked, tree, pool)
+                            )
+                        self._push(asked, unsent[asked.message_id], pool)
+                        unsent.clear()
                     except LinkError as error:
-                        self._note(error)
+                        self._recover(error)
         finally:
             ended.set()
             if self._node:
@@ -100,28 +103,29 @@ class Uplink:
         if not pulled.messages_list:
             time.sleep(0.05)  # in case that server does not hold a pull
             return None
-        return private.message_from_proto(
-            pulled.messages_list[0]
-        ).metadata, pulled.message_object_trees[0]
+        message = private.message_from_proto(pulled.messages_list[0])
+        return message.metadata, pulled.message_object_trees[0]
 
     def _download(self, asked: Metadata, tree: Any, pool: ThreadPool) -> RecordDict:
         def fetch(piece: str) -> bytes:
             request = private.wire.PullObjectRequest(
                 node=self._node, run_id=asked.run_id, object_id=piece
             )
-            found = private.wire.PullObjectResponse.FromString(self._insist("pull-object", request))
+            found = private.wire.PullObjectResponse.FromString(
+                self._post_with_retries("pull-object", request)
+            )
             if not found.object_available:
                 raise LinkError(
                     "its server had gone on before the message was here", protocol.TOO_LATE
                 )
             return found.object_content
 
-        ids: Sequence[str] = ids_in(tree)
+        ids = ids_in(tree)
         return assembled(tree, dict(zip(ids, pool.map(fetch, ids, 1), strict=True)))
 
     def _push(self, asked: Metadata, content: RecordDict, pool: ThreadPool) -> None:
         route = (asked.dst_node_id, asked.src_node_id, asked.message_id, asked.group_id)
-        # With its server's time, which Flower holds the reply's against.
+        # The reply gets the request's time, since Flower compares the two and clocks may differ.
         metadata = Metadata(
             asked.run_id, "", *route, asked.created_at, asked.ttl, asked.message_type
         )
@@ -133,7 +137,9 @@ class Uplink:
             messages_list=[private.message_to_proto(without_content(message))],
             message_object_trees=[tree],
         )
-        wanted = private.fleet.PushMessagesResponse.FromString(self._insist("push-messages", head))
+        wanted = private.fleet.PushMessagesResponse.FromString(
+            self._post_with_retries("push-messages", head)
+        )
 
         def send(piece: str) -> None:
             request = private.wire.PushObjectRequest(
@@ -143,7 +149,7 @@ class Uplink:
                 object_id=piece,
                 object_content=small.get(piece) or pieces[piece].deflate(),
             )
-            self._insist("push-object", request)
+            self._post_with_retries("push-object", request)
 
         pool.map(send, list(dict.fromkeys(wanted.objects_to_push)), 1)
 
@@ -156,8 +162,8 @@ class Uplink:
                 with suppress(LinkError, RuntimeError):  # the latter once the client is closed
                     self._post("send-node-heartbeat", beat, presence=self.presence())
 
-    def _insist(self, call: str, request: Any) -> bytes:
-        """So that a broken connection costs one object, and not the whole model."""
+    def _post_with_retries(self, call: str, request: Any) -> bytes:
+        """Try each object several times, so that a broken connection does not cost the model."""
         for _ in range(_ATTEMPTS - 1):
             try:
                 return self._post(call, request, protocol.STALL_SECONDS)
@@ -197,7 +203,7 @@ class Uplink:
             reason += f", through the proxy at {self._proxy.url.netloc.decode()}"
         return reason
 
-    def _note(self, error: LinkError) -> None:
+    def _recover(self, error: LinkError) -> None:
         if error.status == protocol.TOO_LATE:
             log.info("Too late: %s. If that recurs, its server's `deadline` is too short", error)
             return

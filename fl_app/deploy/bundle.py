@@ -13,7 +13,9 @@ from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.runs.files import make_writable_folder, read_json, write_atomically
 
 
-class Known(BaseModel):
+class MemberKey(BaseModel):
+    """A member's name and its public key."""
+
     name: str
     key: str
 
@@ -25,10 +27,11 @@ class Hosting(BaseModel):
     listen: str | None = None
     deadline: float
     edge_rounds: int | None = None
-    """Those that the global server's deadline allows for."""
+    """The number of edge rounds that the global server's deadline was set for."""
     quorum: int
     cap: int
-    members: dict[int, Known]
+    """The bytes that a reply may have."""
+    members: dict[int, MemberKey]
 
 
 class Participant(BaseModel):
@@ -45,10 +48,9 @@ class Participant(BaseModel):
     paths: dict[str, str] = {}
     """Its own `data`, `validation` and `test` examples. With none, it only rehearses."""
     layout: Hierarchy | None = None
-    """Under the name that issued bundles have for it."""
-    """The global server's alone."""
+    """The edges and their clients. Only the global server's bundle has it."""
     experiment: dict[str, Any] | None = None
-    """In format 1, where each bundle had it, and `code` with it."""
+    """Only in format 1, where every bundle held the experiment, and its plug-ins in `code`."""
     code: dict[str, str] | None = None
 
 
@@ -80,7 +82,7 @@ class Bundle:
             raise InputError(f"{self.description} is damaged, or from a newer Hedgerow") from error
 
     def open(self) -> Participant:
-        """Once all is there that it needs to start."""
+        """The participant, after checking that the bundle has every file that it needs."""
         participant = self.participant()
         needed = [self.node_key, self.authority_above] if participant.above else []
         if participant.hosting:
@@ -117,13 +119,15 @@ class Bundle:
         if found := [file for file in (self.node_key, self.certificate_key) if file.exists()]:
             raise InputError(f"{found[0]} exists already, and would be lost. Choose another --out")
         make_writable_folder(self.path)
-        self.write(self.node_key, key := keys.new_node_key())
+        key = keys.new_node_key()
+        self.write(self.node_key, key)
         self.make_certificate("localhost")
         write_atomically(self.public_half, keys.public_half(key) + self.authority.read_text())
 
     def set_aside(self, folder: Path) -> Path:
         """Move an earlier run's folder out of the way."""
         stem = time.strftime("%Y%m%d-%H%M%S")
-        places = (self.path / "earlier" / f"{stem}{f'-{n}' * (n > 1)}" for n in count(1))
-        (place := next(each for each in places if not each.exists())).parent.mkdir(exist_ok=True)
-        return folder.rename(place)
+        earlier = self.path / "earlier"
+        earlier.mkdir(exist_ok=True)
+        places = (earlier / (f"{stem}-{n}" if n > 1 else stem) for n in count(1))
+        return folder.rename(next(place for place in places if not place.exists()))

@@ -39,7 +39,7 @@ class Client(Site):
         own = {self.number: LocalClient(runtime, share, data.node_config, local_test=test)}
         self._answer = partial(answer_as_clients, runtime, own)
         if not runtime.app:
-            build_client(data.config)
+            build_client(data.config)  # so that one that cannot be built is refused now
             log.info(
                 "It trains on %s examples, and holds out %s",
                 f"{len(share):,}",
@@ -58,16 +58,22 @@ class Client(Site):
 
     def work(self, task: Envelope, request: RoundRequest) -> Envelope:
         request = replace(request, nodes=[self.number])
-        act = {"join": lambda *_: Reply(), "final": self._conclude}.get(request.kind, self._train)
-        return Envelope(replies={0: replace(act(task, request), mismatches=self._mismatches)})
+        if request.kind == "join":
+            reply = Reply()
+        elif request.kind == "final":
+            reply = self._conclude(task, request)
+        else:
+            reply = self._train(task, request)
+        return Envelope(replies={0: replace(reply, mismatches=self._mismatches)})
 
     def _train(self, task: Envelope, request: RoundRequest) -> Reply:
-        # Evaluation follows training in each step, and may change a ClientApp's state too.
+        # Each step has two entries, since evaluation may change a ClientApp's state too.
         history = History(
             self.bundle.history, task.run, 2 * self.runtime.config.topology.edge_rounds
         )
-        entry = 2 * request.step + (request.kind == "evaluate")
-        states = decode(States, saved) if (saved := history.before(entry)) else {}
+        entry = 2 * request.step + (1 if request.kind == "evaluate" else 0)
+        saved = history.before(entry)
+        states = decode(States, saved) if saved else {}
         reply = self._answer([request], states)[self.number]
         if saved or any(states.values()):
             history.save(entry, encode(states))
@@ -92,8 +98,10 @@ class Client(Site):
     ) -> Examples:
         from clients.data.screen import Screen
 
-        flags = Screen(data.validation(setup.classes, setup.spec)["scoring"]).misfits(share)
-        listed = [[names[row] if row < len(names) else row] for row in flags.nonzero()[0].tolist()]
-        write_atomically(self.bundle.path / "set_aside.csv", csv_text([["image"], *listed]))
-        log.info("Set aside %s of %s examples, listed in set_aside.csv", len(listed), len(share))
-        return share[~flags]
+        is_misfit = Screen(data.validation(setup.classes, setup.spec)["scoring"]).misfits(share)
+        positions = is_misfit.nonzero()[0].tolist()
+        # A rehearsal's examples have no names, so their positions are listed.
+        rows = [[names[n] if n < len(names) else n] for n in positions]
+        write_atomically(self.bundle.path / "set_aside.csv", csv_text([["image"], *rows]))
+        log.info("Set aside %s of %s examples, listed in set_aside.csv", len(rows), len(share))
+        return share[~is_misfit]

@@ -1,7 +1,6 @@
 """A global server's or an edge's gate, kept in step with its bundle while it runs."""
 
 import logging
-import math
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +16,14 @@ from fl_app.errors import InputError
 
 log = logging.getLogger("hedgerow")
 
-
 STOP_SECONDS = 20
-_ROUNDS_TOLD, _SLACK = 10, 3
+"""How long a server waits for its members to confirm that the run is over."""
+_ROUNDS_TOLD = 10
+_SLACK = 3
+"""A round of a local test may take this many times as long as the longest round so far."""
 
 
-def recent(drop_reasons: DropReasons, request: RoundRequest) -> DropReasons:
+def recent_drops(drop_reasons: DropReasons, request: RoundRequest) -> DropReasons:
     """What a client is told with this request: its last few rounds, and at the end all."""
     since = 0 if request.kind == "final" else request.round - _ROUNDS_TOLD
     return {number: reason for number, reason in drop_reasons.items() if number >= since}
@@ -35,7 +36,7 @@ class Host:
         self.remote = RemoteNodes(
             Gate(self.hosting.cap), self.hosting.deadline, self.hosting.quorum
         )
-        self._read = b""
+        self._last_read = b""
         self._apply(participant, self.hosting)
 
     @contextmanager
@@ -53,12 +54,14 @@ class Host:
     def names(self) -> dict[int, str]:
         return {number: member.node.name for number, member in self.remote.members.items()}
 
-    def patience(self, config: Config, request: RoundRequest) -> float:
-        """In deadlines. For its local test, a client trains as much as in two whole runs."""
+    def deadlines_allowed(self, config: Config, request: RoundRequest) -> float:
+        """One, except for the local test, in which a client trains as much as in two whole runs."""
         if request.kind != "final" or not config.data.local_test:
             return 1
-        pace = min(1.0, _SLACK * (self.remote.longest_round or math.inf) / self.remote.deadline)
-        return 1 + 2 * config.rounds * config.topology.edge_rounds * pace
+        deadlines_a_round = 1.0
+        if longest := self.remote.longest_round:
+            deadlines_a_round = min(1.0, _SLACK * longest / self.remote.deadline)
+        return 1 + 2 * config.rounds * config.topology.edge_rounds * deadlines_a_round
 
     @property
     def connected(self) -> list[int]:
@@ -71,37 +74,40 @@ class Host:
     def reload(self) -> None:
         """Take up a new participant.json. One that is half copied or wrong changes nothing."""
         try:
-            if (read := self.bundle.description.read_bytes()) == self._read:
+            content = self.bundle.description.read_bytes()
+            if content == self._last_read:
                 return
-            self._read, participant, before = read, self.bundle.participant(), self.hosting
+            self._last_read = content
+            participant = self.bundle.participant()
             if not participant.hosting or participant.name != self.participant.name:
                 raise InputError(f"participant.json is now that of {participant.name}")
         except (InputError, OSError) as error:
-            if self._read:
+            if self._last_read:
                 log.info("Keeping the members as they are: %s", error)
-            if isinstance(error, OSError):  # so that a missing file is told of once
-                self._read = b""
+            if isinstance(error, OSError):  # so that a missing file is logged only once
+                self._last_read = b""
             return
+        before = self.hosting.members.values()
         self._apply(participant, participant.hosting)
-        for verb, now, then in (
-            ("Admitted", self.hosting, before),
-            ("Revoked", before, self.hosting),
-        ):
-            if names := [m.name for m in now.members.values() if m not in then.members.values()]:
-                log.info("%s %s", verb, listed(names, 20))
+        now = self.hosting.members.values()
+        if admitted := [member.name for member in now if member not in before]:
+            log.info("Admitted %s", listed(admitted, 20))
+        if revoked := [member.name for member in before if member not in now]:
+            log.info("Revoked %s", listed(revoked, 20))
 
     def _apply(self, participant: Participant, hosting: Hosting) -> None:
-        self.participant, self.hosting, remote = participant, hosting, self.remote
-        remote.deadline, remote.quorum, remote.gate.cap = (
-            hosting.deadline,
-            hosting.quorum,
-            hosting.cap,
-        )
-        remote.admit({n: (known.name, known.key.encode()) for n, known in hosting.members.items()})
+        self.participant, self.hosting = participant, hosting
+        self.remote.deadline = hosting.deadline
+        self.remote.quorum = hosting.quorum
+        self.remote.gate.cap = hosting.cap
+        self.remote.admit({n: (m.name, m.key.encode()) for n, m in hosting.members.items()})
 
 
 def _listener(hosting: Hosting) -> socket.socket:
-    """By default on every interface, unless it is loopback: a public name is often not its own."""
+    """On the `listen` address if there is one, and on loopback if that is the public address.
+
+    Otherwise on every interface, since the public address is often a router's.
+    """
     host, port = host_and_port(hosting.listen or hosting.address)
     is_exact = hosting.listen or host in ("localhost", "::1") or host.startswith("127.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -52,7 +52,8 @@ def new_certificate(host: str) -> tuple[bytes, bytes, bytes]:
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
         )
         for extension in (*extensions, *identifiers):
-            builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+            is_critical = isinstance(extension, x509.BasicConstraints)
+            builder = builder.add_extension(extension, is_critical)
         return builder.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM)
 
     signs_certificates = x509.KeyUsage(
@@ -78,7 +79,7 @@ def new_certificate(host: str) -> tuple[bytes, bytes, bytes]:
     )
 
 
-def halves_in(text: str) -> tuple[str, str | None]:
+def read_public_keys(text: str) -> tuple[str, str | None]:
     """The public key in a site's .pub file, and its authority if it has one."""
     if "PRIVATE KEY" in text:
         raise ValueError("is a private key, which must stay at its site. Give its node.pub")
@@ -90,11 +91,10 @@ def halves_in(text: str) -> tuple[str, str | None]:
         key = load_pem_public_key(blocks["PUBLIC KEY"].encode())
         if not isinstance(key, ec.EllipticCurvePublicKey):
             raise ValueError("not an elliptic curve")
-        found = blocks.get("CERTIFICATE")
-        authority = (
-            found
-            and x509.load_pem_x509_certificate(found.encode()).public_bytes(Encoding.PEM).decode()
-        )
+        authority = None
+        if "CERTIFICATE" in blocks:
+            certificate = x509.load_pem_x509_certificate(blocks["CERTIFICATE"].encode())
+            authority = certificate.public_bytes(Encoding.PEM).decode()
     except (KeyError, ValueError) as error:
         raise ValueError("is not a node.pub from `hedgerow deploy keygen`") from error
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode(), authority

@@ -69,7 +69,7 @@ class LocalData:
             return self.config.data.name
         return str(self.bundle.own(paths.get("data") or paths["validation"]))
 
-    def own(self, kind: str, spec: InputSpec | Reading | None = None) -> DataSet | None:
+    def read(self, kind: str, spec: InputSpec | Reading | None = None) -> DataSet | None:
         """The files that the bundle names, read as the run's `spec` says."""
         if kind not in self.participant.paths:
             return None
@@ -81,9 +81,9 @@ class LocalData:
         with blaming(kind):
             return read_data(str(self.bundle.own(self.participant.paths[kind])), options)
 
-    def announced(self, kind: str, spec: InputSpec) -> DataSet | None:
-        """As `own`, with what was skipped or is unlike the run's data told in this site's log."""
-        source = self.own(kind, spec)
+    def read_with_remarks(self, kind: str, spec: InputSpec) -> DataSet | None:
+        """As `read`, and log what was skipped, or is unlike the run's data."""
+        source = self.read(kind, spec)
         for remark in source.remarks if source else ():
             log.info("Note on its %s: %s", kind, remark)
         if found := self.mismatches(kind, spec):
@@ -91,13 +91,13 @@ class LocalData:
         return source
 
     def mismatches(self, kind: str, spec: InputSpec) -> list[Mismatch]:
-        if not isinstance(spec, TableSpec) or not (source := self.own(kind, spec)):
+        if not isinstance(spec, TableSpec) or not (source := self.read(kind, spec)):
             return []
         with blaming(kind):
             return mismatches(spec, _part(source, kind).inputs)
 
     def validation_checksum(self, spec: InputSpec) -> int | None:
-        source = self.own("validation", spec) if self.config.data.validation else None
+        source = self.read("validation", spec) if self.config.data.validation else None
         return source.checksum if source else None
 
     def refuse_to_mix(self, is_rehearsal: bool) -> None:
@@ -115,7 +115,7 @@ class LocalData:
     def of_server(self, encoding: TableSpec | None = None) -> tuple[DataSet, InputSpec, Splits]:
         """`encoding` is the one that a stored run on a table began with."""
         encoding = encoding or earlier_encoding(self.config.model)
-        if (source := self.own("test", encoding)) is None:
+        if (source := self.read("test", encoding)) is None:
             source, spec, splits = split_data(self.config, encoding)
             test = splits.test
         else:
@@ -133,8 +133,8 @@ class LocalData:
         data = self.config.data
         if not data.validation:
             return divide_validation(no_examples(spec), None)
-        if (source := self.announced("validation", spec)) is None:
-            self._refuse_to_rehearse("validation")
+        if (source := self.read_with_remarks("validation", spec)) is None:
+            self._refuse_missing_path("validation")
             source, _, splits = split_data(self.config)
             splits = splits.encoded(lambda part: _aligned(part, source, classes, spec))
             return {"scoring": splits.scoring, "tuning": splits.tuning}
@@ -149,7 +149,7 @@ class LocalData:
         config, number = self.config, self.participant.number or 0
         if not self.needs_examples:
             return no_examples(spec), None, []
-        if source := self.announced("data", spec):
+        if source := self.read_with_remarks("data", spec):
             own = _aligned(_part(source, "data"), source, classes, spec)
             for setting, found in (("group", source.groups), ("time", source.times)):
                 if (column := getattr(config.data, setting)) and found is None:
@@ -158,8 +158,9 @@ class LocalData:
                 source, np.arange(len(own)), config.data.local_test, config.seed, number
             )
             names = [source.files[row] if source.files else str(row) for row in kept.tolist()]
-            return own[kept] if len(tested) else own, own[tested], names
-        self._refuse_to_rehearse("data")
+            training = own[kept] if len(tested) else own  # which spares a copy
+            return training, own[tested], names
+        self._refuse_missing_path("data")
         # A client that joined a rehearsal later has a number beyond the configured count. It takes
         # its share from a federation that is just large enough.
         topology = config.topology.model_copy(
@@ -172,7 +173,7 @@ class LocalData:
 
     def _table_spec(self, test: DataSet, earlier: TableSpec | None) -> TableSpec:
         data, tested = self.config.data, _part(test, "test")
-        own = self.own("validation", test.reading) if data.validation else None
+        own = self.read("validation", test.reading) if data.validation else None
         validation = self._shuffled(own) if own else tested[:0]
         at_hand = replace(test, train=validation, validation=None, test=tested)
         return table_spec(self.config, at_hand, validation[: data.scoring], earlier, is_whole=False)
@@ -181,7 +182,8 @@ class LocalData:
         held = _part(source, "validation")
         return held[stratified_order(held.labels, derive(self.config.seed, "split"))]
 
-    def _refuse_to_rehearse(self, kind: str) -> None:
+    def _refuse_missing_path(self, kind: str) -> None:
+        """A site with files of its own must never fall back on a rehearsal's data set."""
         if self.participant.paths:
             raise InputError(
                 f"{self.participant.name} has no `{kind}` path, which this experiment needs. "
@@ -207,7 +209,7 @@ def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: Inpu
         raise UnknownClassesError(unknown, len(source.classes), classes)
     # A class that no example has may be unknown. Its 0 is never looked up.
     labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
-    if part.stored.dtype == np.float32:  # a rehearsal's, which are encoded already
+    if part.stored.dtype == np.float32:  # a rehearsal's examples are encoded already
         return Examples(part.inputs, labels)
     with blaming():
         return spec.encode(Examples(part.inputs, labels))

@@ -1,15 +1,15 @@
 """How the members below a server are doing, for its status and for the server above."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from pydantic import BaseModel, ValidationError
 
 from edge.messages import DropReasons
 from edge.transport.remote_nodes import Member
-from fl_app.deploy.status import MemberStatus
+from fl_app.deploy.status import NO_REASON, MemberStatus
 
-_MOST_TOLD = 1000
+_MOST_LISTED = 1000
+"""So that the lists fit into an HTTP header."""
 
 
 class ClientPresence(BaseModel):
@@ -21,39 +21,56 @@ class ClientPresence(BaseModel):
 
     @classmethod
     def of(cls, members: Mapping[int, Member]) -> "ClientPresence":
+        away = [n for n, member in members.items() if not member.node.is_connected]
+        awaited = [n for n, member in members.items() if member.is_awaited]
+        late = [n for n, member in members.items() if member.is_late]
         return cls(
-            away=[n for n, member in members.items() if not member.node.is_connected][:_MOST_TOLD],
-            awaited=[n for n, member in members.items() if member.is_awaited][:_MOST_TOLD],
-            late=[n for n, member in members.items() if member.is_late][:_MOST_TOLD],
+            away=away[:_MOST_LISTED], awaited=awaited[:_MOST_LISTED], late=late[:_MOST_LISTED]
         )
 
     @classmethod
     def from_edge(cls, edge: Member) -> "ClientPresence | None":
-        with suppress(ValidationError):
-            return cls.model_validate_json(edge.node.presence) if edge.node.is_connected else None
-        return None
-
-    def on(self, number: int) -> dict[str, bool]:
-        return {
-            "connected": number not in self.away,
-            "awaited": number in self.awaited,
-            "late": number in self.late and number not in self.away,
-        }
+        """None if the edge is not connected, or has sent nothing that can be read."""
+        if not edge.node.is_connected:
+            return None
+        try:
+            return cls.model_validate_json(edge.node.presence)
+        except ValidationError:
+            return None
 
 
 def member_status(
-    name: str, role: str, drop_reasons: DropReasons, refusal: str, **facts: object
+    member: Member, role: str, drop_reasons: DropReasons, refusal: str
 ) -> MemberStatus:
-    latest = drop_reasons[max(drop_reasons)] if drop_reasons else None
-    told: dict[str, object] = {"reason": refusal}
-    if latest and not refusal:
-        told = {"dropped": True, "reason": latest.reason or "no reason given"}
-    return MemberStatus.model_validate({"name": name, "role": role} | told | facts)
+    """Of an edge or a client that connects to this server itself."""
+    status = _last_verdict(member.node.name, role, drop_reasons, refusal)
+    status.connected = member.node.is_connected
+    status.awaited = member.is_awaited
+    status.late = member.is_late and status.connected
+    return status
 
 
-def own_standing(member: Member) -> dict[str, bool]:
-    return {
-        "connected": member.node.is_connected,
-        "awaited": member.is_awaited,
-        "late": member.is_late and member.node.is_connected,
-    }
+def status_behind_edge(
+    number: int,
+    name: str,
+    drop_reasons: DropReasons,
+    refusal: str,
+    *,
+    edge: str,
+    presence: ClientPresence | None,
+) -> MemberStatus:
+    """Of a client that the global server knows only through its edge."""
+    status = _last_verdict(name, "client", drop_reasons, refusal)
+    status.edge = edge
+    if presence:
+        status.connected = number not in presence.away
+        status.awaited = number in presence.awaited
+        status.late = number in presence.late and status.connected
+    return status
+
+
+def _last_verdict(name: str, role: str, drop_reasons: DropReasons, refusal: str) -> MemberStatus:
+    drop = drop_reasons[max(drop_reasons)] if drop_reasons else None
+    if refusal or not drop:
+        return MemberStatus(name=name, role=role, reason=refusal)
+    return MemberStatus(name=name, role=role, dropped=True, reason=drop.reason or NO_REASON)

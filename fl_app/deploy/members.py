@@ -11,10 +11,10 @@ from clients.specs import InputSpec
 from clients.tables.mismatches import DIFFERENCES, Mismatch, mismatch_remark
 from clients.tables.spec import TableSpec
 from edge.messages import Envelope, Notices, Reply, RoundRequest
-from edge.round import final_round
+from edge.round import final_figures
 from fl_app.config.schema import Config
-from fl_app.deploy.hosting import Host, recent
-from fl_app.deploy.member_status import ClientPresence, member_status, own_standing
+from fl_app.deploy.hosting import Host, recent_drops
+from fl_app.deploy.member_status import ClientPresence, member_status, status_behind_edge
 from fl_app.deploy.refusals import note_refusal
 from fl_app.deploy.status import MemberStatus, Status
 from fl_app.errors import RunError
@@ -23,48 +23,58 @@ from fl_app.experiment.hierarchy import Hierarchy
 log = logging.getLogger("hedgerow")
 
 _MOST_UNKNOWN = 1000
-"""Ids beyond those in the server's own bundle that its edges may report."""
+"""How many client ids an edge may report beyond those in the server's own bundle."""
+_LONGEST_NAME = 63
+_STATES = {"join": "waiting for its sites", "final": "evaluating at the clients"}
 
 
 class Members:
     are_simulated = False
 
     def __init__(self, host: Host, status: Status) -> None:
-        self.host, self.status, self.devices = host, status, set[str]()
-        self.header, self.config, self.attackers = Envelope(), Config(), frozenset[int]()
+        self.host, self.status = host, status
+        self.devices: set[str] = set()
+        self.config = Config()
+        self.attackers: frozenset[int] = frozenset()
+        self.header = Envelope()
+        """What goes down with every request: the run's id and its setup."""
         self.drop_reasons: Notices = defaultdict(dict)
         self.edge_drop_reasons: Notices = defaultdict(dict)
         self.refusals: dict[str, str] = {}
+        """By name, why a site cannot take part."""
         self.spec: InputSpec | None = None
         self.mismatches: dict[int, list[Mismatch]] = {}
         self.finished: set[int] = set()
         """The clients that have answered the request which brings the final model."""
         self._reported: dict[int, dict[int, str]] = {}
+        """For each edge, the ids and names of the clients that it says it has."""
 
     @property
     def hierarchy(self) -> Hierarchy:
-        """As its own bundle has it. This alone caps what an edge can count for."""
-        hierarchy, names = self.host.participant.layout, self.host.names
-        assert hierarchy
-        if hierarchy.edges:
-            known = dict(enumerate(hierarchy.edge_names)) | names
-            facts = {"edge_names": [known.get(n, f"edge {n}") for n in range(len(hierarchy.edges))]}
-            return hierarchy.model_copy(update=facts | {"attackers": self.attackers})
-        return hierarchy.model_copy(
-            update={"names": hierarchy.names | names, "attackers": self.attackers}
-        )
+        """As the server's own bundle has it. This caps an edge's weight, whatever it reports."""
+        issued, names = self.host.participant.layout, self.host.names
+        assert issued
+        changes: dict[str, object] = {"attackers": self.attackers}
+        if issued.edges:
+            known = dict(enumerate(issued.edge_names)) | names
+            changes["edge_names"] = [known.get(n, f"edge {n}") for n in range(len(issued.edges))]
+        else:
+            changes["names"] = issued.names | names
+        return issued.model_copy(update=changes)
 
     @property
     def reported_hierarchy(self) -> Hierarchy:
-        """With each edge's own word on who its clients are, if they are not another's."""
+        """With the clients that each edge says it has. No edge can claim another's."""
         hierarchy = self.hierarchy
         edges, names = list(hierarchy.edges), dict(hierarchy.names)
-        for edge, members in dict(self._reported).items():
+        # A copy, since the status thread comes here while a round may add to it.
+        for edge, reported in dict(self._reported).items():
             taken = {n for other, own in enumerate(edges) if other != edge for n in own}
             edges[edge] = sorted(
-                n for n in members.keys() - taken if n < hierarchy.clients + _MOST_UNKNOWN
+                n for n in reported.keys() - taken if n < hierarchy.clients + _MOST_UNKNOWN
             )
-            names = {n: tidy(members[n])[:63] for n in edges[edge]} | names
+            for client in edges[edge]:
+                names.setdefault(client, tidy(reported[client])[:_LONGEST_NAME])
         clients = max(hierarchy.clients, 1 + max(names, default=0))
         return hierarchy.model_copy(update={"clients": clients, "edges": edges, "names": names})
 
@@ -94,20 +104,14 @@ class Members:
         return found
 
     def send(self, requests: Sequence[RoundRequest], states: dict[str, bytes]) -> dict[int, Reply]:
-        kind, hierarchy, topology = requests[0].kind, self.reported_hierarchy, self.config.topology
-        self.status.state = {
-            "join": "waiting for its sites",
-            "final": "evaluating at the clients",
-        }.get(kind, "training")
-        self.status.round = requests[0].round
-        deadlines = math.ceil(
-            topology.edge_rounds / (self.host.hosting.edge_rounds or topology.edge_rounds)
-        )
+        request, hierarchy = requests[0], self.reported_hierarchy
+        self.status.state = _STATES.get(request.kind, "training")
+        self.status.round = request.round
 
         def notices(member: int) -> Notices:
             clients = hierarchy.edges[member] if hierarchy.edges else [member]
             return {
-                n: recent(self.drop_reasons[n], requests[0])
+                n: recent_drops(self.drop_reasons[n], request)
                 for n in clients
                 if self.drop_reasons[n]
             }
@@ -117,20 +121,25 @@ class Members:
             self.header if hierarchy.edges else replace(self.header, latecomers=[]),
             insist=True,
             notices=notices,
-            deadlines=deadlines * self.host.patience(self.config, requests[0]),
+            deadlines=self._deadlines_allowed(request),
         )
-        self._reported |= {
-            n: r.report.members for n, r in replies.items() if r.report and hierarchy.edges
-        }
-        self._note_refusals(replies)
-        self._note_mismatches(replies)
-        if kind == "final":
-            figures = final_round(requests[0], lambda _: replies, self.reported_hierarchy.edges)
-            self.finished |= figures.keys()
+        if hierarchy.edges:
+            self._reported |= {n: r.report.members for n, r in replies.items() if r.report}
+            hierarchy = self.reported_hierarchy
+        self._note_refusals(replies, hierarchy)
+        self._note_mismatches(replies, hierarchy)
+        if request.kind == "final":
+            self.finished |= final_figures(replies, hierarchy.edges).keys()
         return replies
 
-    def _note_refusals(self, replies: dict[int, Reply]) -> None:
-        hierarchy, names = self.reported_hierarchy, self.host.names
+    def _deadlines_allowed(self, request: RoundRequest) -> float:
+        """An experiment may have more edge rounds than the bundle's deadline was set for."""
+        edge_rounds = self.config.topology.edge_rounds
+        planned = self.host.hosting.edge_rounds or edge_rounds
+        return math.ceil(edge_rounds / planned) * self.host.deadlines_allowed(self.config, request)
+
+    def _note_refusals(self, replies: dict[int, Reply], hierarchy: Hierarchy) -> None:
+        names = self.host.names
         for member, reply in replies.items():
             told = {names[member]: reply.refusal} if member in names else {}
             if reply.report and hierarchy.edges:
@@ -141,9 +150,8 @@ class Members:
             for name, refusal in told.items():
                 note_refusal(self.refusals, name, name, refusal)
 
-    def _note_mismatches(self, replies: dict[int, Reply]) -> None:
+    def _note_mismatches(self, replies: dict[int, Reply], hierarchy: Hierarchy) -> None:
         """Only the run's own columns and known codes are taken from other machines."""
-        hierarchy = self.reported_hierarchy
         columns = [c.name for c in self.spec.columns] if isinstance(self.spec, TableSpec) else []
         for member, reply in replies.items():
             told = {member: reply.mismatches}
@@ -172,37 +180,27 @@ class Members:
             raise RunError(f"too few sites can take part: {reasons_given}")
 
     def statuses(self) -> list[MemberStatus]:
+        """Each member's and, after an edge's, those of its clients."""
         hierarchy, found = self.reported_hierarchy, []
         for number, member in self.host.remote.members.items():
-            name, role = member.node.name, "edge" if hierarchy.edges else "client"
-            drop_reasons = dict(
-                (self.edge_drop_reasons if hierarchy.edges else self.drop_reasons).get(number, {})
-            )
-            refusal = self.refusals.get(name, "")
-            found.append(
-                member_status(
-                    name,
-                    role,
-                    drop_reasons,
-                    member.not_ready_reason or refusal,
-                    **own_standing(member),
-                )
-            )
+            refusal = member.not_ready_reason or self.refusals.get(member.node.name, "")
+            if not hierarchy.edges:
+                drop_reasons = self.drop_reasons.get(number, {})
+                found.append(member_status(member, "client", drop_reasons, refusal))
+                continue
+            drop_reasons = self.edge_drop_reasons.get(number, {})
+            found.append(member_status(member, "edge", drop_reasons, refusal))
             presence = ClientPresence.from_edge(member)
-            for client in hierarchy.edges[number] if hierarchy.edges else ():
-                own, drop_reasons = (
-                    hierarchy.name(None, client),
-                    dict(self.drop_reasons.get(client, {})),
-                )
-                refusal = self.refusals.get(own, "")
+            for client in hierarchy.edges[number]:
+                name = hierarchy.name(None, client)
                 found.append(
-                    member_status(
-                        own,
-                        "client",
-                        drop_reasons,
-                        refusal,
-                        edge=name,
-                        **(presence.on(client) if presence else {}),
+                    status_behind_edge(
+                        client,
+                        name,
+                        self.drop_reasons.get(client, {}),
+                        self.refusals.get(name, ""),
+                        edge=member.node.name,
+                        presence=presence,
                     )
                 )
         return found

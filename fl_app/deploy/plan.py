@@ -19,6 +19,9 @@ from fl_app.errors import InputError
 from fl_app.experiment.configs import LOCAL_TEST, load_config
 
 SERVER = "server"
+_DEADLINE_SECONDS = 600.0
+_MARGIN_SECONDS = 120
+"""By default, the global server waits this much longer than its edges may take."""
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -90,13 +93,13 @@ class Plan(Section):
         return {SERVER: self.server, **self.edges, **clients}
 
     def edge_deadline(self, edge: EdgePlan) -> float:
-        return edge.deadline or 600.0
+        return edge.deadline or _DEADLINE_SECONDS
 
     def server_deadline(self, edge_rounds: int) -> float:
         below = edge_rounds * max(map(self.edge_deadline, self.edges.values()), default=0)
         if self.server.deadline and self.server.deadline <= below:
             raise InputError(f"server.deadline: must be longer than the edges' {below:g} seconds")
-        return self.server.deadline or (below + 120 if below else 600.0)
+        return self.server.deadline or (below + _MARGIN_SECONDS if below else _DEADLINE_SECONDS)
 
 
 def read_plan(file: Path) -> Plan:
@@ -140,8 +143,8 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
             data.setdefault("label", "label")
     config = load_config(Document(document.name, settings, None, base), {})
     has_paths = any(paths_of(site) for site in plan.sites().values())
-    is_unsaid = (settings.get("data") or {}).get("local_test") is None
-    if has_paths and is_unsaid and not flower_app(config.client):
+    sets_local_test = (settings.get("data") or {}).get("local_test") is not None
+    if has_paths and not sets_local_test and not flower_app(config.client):
         config = config.model_copy(
             update={"data": config.data.model_copy(update={"local_test": LOCAL_TEST})}
         )
@@ -149,9 +152,9 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
     if has_paths and config.data.name:
         _refuse_missing_paths(plan, config)
     written = [*plan.set, *(given if isinstance(given, dict) else ())]
-    is_named = any(key.partition(".")[0] == "attack" for key in written)
+    names_attack = any(key.partition(".")[0] == "attack" for key in written)
     is_real = has_paths or Path(config.data.name or "").is_absolute() or flower_app(config.client)
-    if is_real and config.attack and config.attack.clients and not is_named:
+    if is_real and config.attack and config.attack.clients and not names_attack:
         raise InputError(
             f"experiment: {given} has {config.attack.clients:.0%} of the clients attack with "
             f"{config.attack.name}, which would poison your own data. Add `set: {{attack: none}}` "
@@ -161,18 +164,19 @@ def experiment_of(plan: Plan, file: Path, clients: int, edges: int) -> Config:
 
 
 def refuse_simulation_only(config: Config, has_paths: bool) -> None:
-    seats = [stage for seat in (config.edge, config.server) if seat for stage in seat.stages]
+    stages = [stage for tier in (config.edge, config.server) if tier for stage in tier.stages]
     simulated_only = {
-        "oracle": any(seat.name == "oracle" for seat in seats),
-        "true_attacker_count": any(seat.true_attacker_count for seat in seats),
+        "oracle": any(stage.name == "oracle" for stage in stages),
+        "true_attacker_count": any(stage.true_attacker_count for stage in stages),
         "topology.dropout": config.topology.dropout,
         "topology.assignment: by-class": config.topology.assignment == "by-class",
         "outliers.data, on own data,": has_paths and config.outliers and config.outliers.data,
         "attack.edges": config.attack and config.attack.edges,
         "an attack by colluders": config.attack and attack_class(config.attack.name).colludes,
     }
-    if feature := next(filter(simulated_only.get, simulated_only), None):
-        raise InputError(f"experiment: {feature} exists only in simulation")
+    for feature, is_used in simulated_only.items():
+        if is_used:
+            raise InputError(f"experiment: {feature} exists only in simulation")
 
 
 def paths_of(site: Section) -> dict[str, str]:

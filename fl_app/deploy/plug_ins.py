@@ -25,7 +25,7 @@ _CODE = (*(f"{section}.name" for section in _SECTIONS), "model.qnode", "client.s
 
 
 def public_name(entry: str) -> str:
-    """What other sites call it, who keep the file somewhere else."""
+    """The name by which all sites know it. A file goes by its bare name, wherever it is kept."""
     return PurePath(entry).name if is_file(entry) else entry
 
 
@@ -49,14 +49,14 @@ def own_files(config: Config) -> dict[str, str]:
     return files
 
 
-def local_things(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The settings that lead to a file or a host, and are not plug-ins themselves."""
+def outside_references(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The values that name a file or a host, other than plug-ins, each with its setting's key."""
     texts = list(_texts("", settings))
     is_zoo = any(key == "model.name" and value.startswith(zoo.PREFIXES) for key, value in texts)
-    return {value: key for key, value in texts if _is_local(key, value, is_zoo)}
+    return {value: key for key, value in texts if _leads_outside(key, value, is_zoo)}
 
 
-def _is_local(key: str, value: str, is_zoo: bool) -> bool:
+def _leads_outside(key: str, value: str, is_zoo: bool) -> bool:
     if key in ("data.name", "outliers.data"):
         return value not in DATA_SETS and value not in medical.catalogue()
     if key in ("model.name", "model.backbone") and value.startswith(zoo.PREFIXES):
@@ -65,7 +65,7 @@ def _is_local(key: str, value: str, is_zoo: bool) -> bool:
         return not value.startswith(("default.", "lightning."))
     if key == "model.weights" or (key.startswith("model.") and is_zoo):
         return key not in ("model.train", "model.global_pool")  # timm's options take files
-    is_code = re.sub(r"\.then", "", key) in _CODE  # which is checked as it loads
+    is_code = key.replace(".then", "") in _CODE  # code is checked as it is loaded
     return key.startswith(_SECTIONS) and not is_code and _is_path(value)
 
 
@@ -87,12 +87,13 @@ def _is_path(value: str) -> bool:
 
 
 def copy_plug_ins(config: Config) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Their files by their place in a bundle, and the config's words for them by the new ones."""
+    """Each file's content by its place in a bundle, and each reference's new form there."""
     texts, names = code_files([found for found in plug_ins(config).values() if file_of(found)])
     files = {f"plugins/{place}": text.encode() for place, text in texts.items()}
     places = {found: f"plugins/{place}" for found, place in names.items()}
     if config.model and (weights := config.model.weights):
-        places[weights] = place = "plugins/first-weights.safetensors"
+        place = "plugins/first-weights.safetensors"
+        places[weights] = place
         files[place] = weights_file(weights).read_bytes()
     if len(set(map(public_name, places.values()))) < len(places):
         raise InputError("experiment: two of its plug-ins have the same file name. Rename one")
@@ -104,7 +105,7 @@ def listing(entries: Iterable[str]) -> str:
 
 
 def read_listing(bundle: Bundle) -> dict[str, str]:
-    """By public name."""
+    """The entries of plugins.txt, by public name."""
     text = bundle.plug_in_list.read_text("utf-8-sig") if bundle.plug_in_list.exists() else ""
     entries = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
     return {

@@ -60,14 +60,14 @@ def start(path: Path, console: Console, *, stay: bool = False) -> None:
                 from fl_app.deploy.member_status import ClientPresence
 
                 edge = Edge(host, status, stay)
-                chores.append(lambda: setattr(status, "members", edge.members()))
+                chores.append(edge.list_members)
                 _serve(
                     edge, chores, lambda: ClientPresence.of(host.remote.members).model_dump_json()
                 )
             else:
                 from fl_app.deploy.client import Client
 
-                _serve(Client(bundle, participant, status, stay), chores, str)
+                _serve(Client(bundle, participant, status, stay), chores)
         except KeyboardInterrupt:
             console.print("Stopped. Start this bundle again to carry on.")
         except ProxySettingError as error:
@@ -78,7 +78,10 @@ def start(path: Path, console: Console, *, stay: bool = False) -> None:
             raise RunError(explanation(error)) from error
 
 
-def _serve(site: "Site", chores: list[Callable[[], None]], presence: Callable[[], str]) -> None:
+def _serve(
+    site: "Site", chores: list[Callable[[], None]], presence: Callable[[], str] = lambda: ""
+) -> None:
+    """`presence` gives the text that goes up with each heartbeat."""
     bundle, status = site.bundle, site.status
     uplink = Uplink(status.above or "", bundle.node_key.read_bytes(), bundle.authority_above)
     uplink.presence = presence
@@ -102,7 +105,8 @@ def _logging_to(console: Console, name: str) -> Iterator[None]:
                 console.print(f"{time.strftime('%X')} {name}: {shown.rstrip()}")
 
     log = logging.getLogger("hedgerow")
-    log.addHandler(printer := Printer())
+    printer = Printer()
+    log.addHandler(printer)
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger("flwr").setLevel(logging.ERROR)  # which importing Flower has reset
@@ -114,7 +118,7 @@ def _logging_to(console: Console, name: str) -> Iterator[None]:
 
 @contextmanager
 def _scratch(bundle: Bundle) -> Iterator[None]:
-    """Temporary copies of the data stay in the bundle, where a start clears a killed one's."""
+    """Keep temporary copies of the data in the bundle. After a kill, the next start clears them."""
     shutil.rmtree(bundle.scratch, ignore_errors=True)
     bundle.scratch.mkdir(mode=0o700)
     tempfile.tempdir = str(bundle.scratch)
@@ -134,14 +138,16 @@ def _ticking(bundle: Bundle, status: Status, chores: list[Callable[[], None]]) -
         written, is_last = "", False
         while not is_last:
             is_last = ended.wait(_TICK_SECONDS)
-            # A full disk, or members that changed while they were being read.
+            # The next tick tries again if the disk is full, or the members changed meanwhile.
             with suppress(OSError, RuntimeError, LookupError):
                 for chore in chores:
                     chore()
                 if (text := status.model_dump_json()) != written:
-                    bundle.write(bundle.status, written := text)
+                    written = text
+                    bundle.write(bundle.status, text)
 
-    (thread := threading.Thread(target=tick, daemon=True)).start()
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
     try:
         yield
     finally:

@@ -23,9 +23,9 @@ Site = TypeVar("Site")
 
 CANNOT = "cannot take part: "
 
-_SHARED_BY, _MOST_EXTRA = 5, 2
-_MOST_COLUMNS = 5
-"""The server is not told how many more there are."""
+_FEWEST_IN_A_CLASS = 5
+_MOST_EXTRA_CLASSES = 2
+_MOST_COLUMNS_TOLD = 5
 
 
 class UnknownClassesError(InputError):
@@ -33,12 +33,12 @@ class UnknownClassesError(InputError):
         theirs = f"which is not one of the global server's: {listed(classes, 30)}"
         super().__init__(f"it has the class {listed(unknown, 3)}, {theirs}")
         # A label that few examples have, or one of very many, may be a note or a patient's name.
-        is_a_class = min(unknown.values()) >= _SHARED_BY and own_count <= len(classes) + _MOST_EXTRA
-        self.public = (
-            str(self)
-            if is_a_class
-            else f"{unknown.total():,} of its examples have a class {theirs}"
-        )
+        # Such a label is not quoted to the server.
+        is_rare = min(unknown.values()) < _FEWEST_IN_A_CLASS
+        if is_rare or own_count > len(classes) + _MOST_EXTRA_CLASSES:
+            self.public = f"{unknown.total():,} of its examples have a class {theirs}"
+        else:
+            self.public = str(self)
 
 
 def refusing(why: str) -> Reply:
@@ -59,7 +59,7 @@ def public_reason(error: BaseException, setup: RunSetup | None) -> str:
         return error.public
     cause = error if isinstance(error, DataError) else error.__cause__
     if setup and isinstance(cause, DataError):
-        at_fault = cause.columns[:_MOST_COLUMNS]
+        at_fault = cause.columns[:_MOST_COLUMNS_TOLD]
         named = [column for column in _columns(setup) if column in at_fault]
         about = f", over the column {listed(named)}" if named else ""
         return f"its data is not as the experiment needs it{about}. Its own log says how"
@@ -75,7 +75,7 @@ def public_failure(error: str) -> str:
 
 
 def _columns(setup: RunSetup) -> list[str]:
-    """Those that the server has named itself."""
+    """The columns that the server has named itself, and which are therefore no secret."""
     data = setup.settings["data"]
     inputs = (
         [column.name for column in setup.spec.columns] if isinstance(setup.spec, TableSpec) else []

@@ -20,14 +20,16 @@ log = logging.getLogger("hedgerow")
 def keep_model(
     data: LocalData, runtime: Runtime, run: str, request: RoundRequest
 ) -> tuple[RunFolder, dict[str, Any]]:
-    """Returns the folder, and the notes of the trained arrays."""
+    """Write the final model to the site's result folder. Returns that, and the model's notes."""
     bundle = data.bundle
     folder = RunFolder(bundle.result)
-    if folder.path.exists() and not (folder.id_file.exists() and folder.id_file.read_text() == run):
+    is_same_run = folder.id_file.exists() and folder.id_file.read_text() == run
+    if folder.path.exists() and not is_same_run:
         log.info("The earlier result is now in %s", bundle.set_aside(folder.path))
     folder.path.mkdir(exist_ok=True)
     write_atomically(folder.id_file, run)
-    # Only what this site has checked and built, so that no later command runs anything else.
+    # Store only the settings that this site has checked, so that `predict` and `export` cannot
+    # be made to run any other code.
     config = runtime.config
     checked = config.model_dump(include={"seed", "rounds", "topology", "training", "calibrate"})
     checked["data"] = config.data.model_dump(
@@ -47,7 +49,8 @@ def keep_model(
 def keep_figures(folder: RunFolder, row: Mapping[str, Any], dropped: Mapping[int, str]) -> None:
     write_atomically(folder.clients_file, csv_text([list(row), list(row.values())]))
     write_atomically(folder.path / "dropped.csv", csv_text([("round", "reason"), *dropped.items()]))
-    if None not in (figures := [row[key] for key in ACCURACIES]):
+    figures = [row[key] for key in ACCURACIES]
+    if None not in figures:
         log.info(
             "On its local test, the final model scores %s, its personal model %s, "
             "and one trained here alone %s",

@@ -32,7 +32,7 @@ from fl_app.deploy.stored_run import (
 from fl_app.errors import InputError, RunError, explanation
 from fl_app.experiment import overview
 from fl_app.experiment.evaluation import Evaluator
-from fl_app.experiment.hierarchy import build_hierarchy
+from fl_app.experiment.hierarchy import Hierarchy, build_hierarchy
 from fl_app.experiment.manifest import update_clients, write_manifest
 from fl_app.experiment.runtime import Runtime, use_threads
 from fl_app.experiment.sources import forget_data
@@ -57,11 +57,17 @@ log = logging.getLogger("hedgerow")
 def serve_runs(
     host: Host, status: Status, chores: list[Callable[[], None]], console: Console, stays: bool
 ) -> None:
-    """The bundle's experiment and, if it `stays`, each that follows when that file changes."""
+    """Run the bundle's experiment. A server that `stays` runs it again whenever it is saved."""
     members = Members(host, status)
-    chores.append(lambda: setattr(status, "members", members.statuses()))
+
+    def list_members() -> None:
+        status.members = members.statuses()
+
+    chores.append(list_members)
     while True:
-        served, members, handover = _saved_at(host), Members(host, status), None
+        served = _saved_at(host)
+        members = Members(host, status)
+        handover = None
         try:
             handover = _serve_run(members, stays)
             _report(handover.folder, console)
@@ -72,22 +78,33 @@ def serve_runs(
             log.info("Error: %s", error)
         if not stays:
             return
-        log.info("Waiting until %s is saved again", host.bundle.experiment)
-        # And until it is still, since it may be half copied.
-        seen = served
-        while (saved := _saved_at(host)) == served or saved != seen:
-            seen = saved
-            try:
-                if handover and handover.serve_latecomers():
-                    _report(handover.folder, console)
-            except (InputError, OSError) as error:  # as when the run's folder has been moved away
-                log.info("The result can no longer be handed out: %s", error)
-                handover = None
-            time.sleep(1)
+        _wait_for_next_experiment(host, served, handover, console)
+
+
+def _wait_for_next_experiment(
+    host: Host, served: int, handover: Handover | None, console: Console
+) -> None:
+    """Meanwhile, hand the last run's result to the clients that come back for it."""
+    log.info("Waiting until %s is saved again", host.bundle.experiment)
+    seen = served
+    while True:
+        saved = _saved_at(host)
+        # A new file must stay the same for a second, since it may be half copied.
+        if saved != served and saved == seen:
+            return
+        seen = saved
+        try:
+            if handover and handover.serve_latecomers():
+                _report(handover.folder, console)
+        except (InputError, OSError) as error:  # as when the run's folder has been moved away
+            log.info("The result can no longer be handed out: %s", error)
+            handover = None
+        time.sleep(1)
 
 
 def _saved_at(host: Host) -> int:
-    return file.stat().st_mtime_ns if (file := host.bundle.experiment).exists() else 0
+    file = host.bundle.experiment
+    return file.stat().st_mtime_ns if file.exists() else 0
 
 
 def _report(folder: RunFolder, console: Console) -> None:
@@ -105,13 +122,13 @@ def _serve_run(members: Members, stays: bool) -> Handover:
     task = Task(classes=tuple(source.classes), spec=spec)
     config = _settings_for(folder, data.config)
     runtime = Runtime(config, task, splits.scoring, is_real=data.is_real)
-    _introduce(runtime, folder, members)
+    _describe_run(runtime, folder, members)
     handover = Handover(folder, runtime, members)
     if folder.summary()["status"] == "completed" and config.rounds == folder.config.rounds:
         log.info("The run in %s is complete already", folder.path)
         handover.wait_for_sites()
     else:
-        _conduct(data, runtime, source, splits, folder, members)
+        _finish_run(data, runtime, source, splits, folder, members)
         handover.note_latecomers()
     handover.dismiss_all(stays)
     log.info("The run is done")
@@ -119,12 +136,12 @@ def _serve_run(members: Members, stays: bool) -> Handover:
 
 
 def _settings_for(folder: RunFolder, experiment: Config) -> Config:
-    """The run's own settings, with the experiment's rounds and its places for files."""
+    """The experiment, but with the topology and the training that the stored run began with."""
     stored = folder.config.lasting(experiment.rounds)
     return experiment.model_copy(update={"topology": stored.topology, "training": stored.training})
 
 
-def _introduce(runtime: Runtime, folder: RunFolder, members: Members) -> None:
+def _describe_run(runtime: Runtime, folder: RunFolder, members: Members) -> None:
     """Give `members` all that it tells the sites about this run."""
     config = runtime.config
     if folder.id_file.exists():
@@ -140,7 +157,7 @@ def _introduce(runtime: Runtime, folder: RunFolder, members: Members) -> None:
     members.drop_reasons.update(drop_reasons_of(folder.decisions()))
 
 
-def _conduct(
+def _finish_run(
     data: LocalData,
     runtime: Runtime,
     source: DataSet,
@@ -148,15 +165,10 @@ def _conduct(
     folder: RunFolder,
     members: Members,
 ) -> None:
-    """Bring the folder's run to its end. Stored rounds are not touched before every check holds."""
+    """Bring the folder's run to its end. No stored round changes before the sites join."""
     config, hierarchy, done = runtime.config, members.hierarchy, folder.completed_rounds()
     use_threads(thread_count(config, runtime.stack_size))
-    facts = overview.data_facts(config.data.name, source, runtime.task.spec)
-    if source.classes:
-        facts["Examples"] = overview.held_out_counts(splits)
-    facts |= overview.federation_facts(config, hierarchy)
-    remarks = [*source.remarks, *suspect_columns(source.parts[0] if source.parts else source.train)]
-    shown = Overview(facts=facts, remarks=[*remarks, *overview.setting_remarks(config)])
+    shown = _overview(runtime, source, splits, hierarchy)
     log.info("%s", "\n".join(shown.lines()))
     earlier = read_json(folder.federation_file)["clients"] if done else []
     clients = [{k: v for k, v in client.items() if k in ("name", "examples")} for client in earlier]
@@ -165,12 +177,13 @@ def _conduct(
         Evaluator(runtime, splits),
         hierarchy,
         runtime.model_parts,
-        config.attack is not None,
-        _Announcer(),
-        members.mismatches,
+        knows_attackers=config.attack is not None,
+        observer=_RoundLogger(),
+        mismatches=members.mismatches,
         members=members,
     )
     with lock(folder.path):
+        # A run that has rounds already is not marked as failed if its sites cannot join.
         with nullcontext() if done else _recording_failure(folder):
             members.join(done)
             shown.remarks.extend(members.mismatch_remarks())
@@ -184,6 +197,16 @@ def _conduct(
             run_rounds(
                 Tier(runtime, hierarchy, None, members.host.remote.quorum), recorder, members
             )
+
+
+def _overview(runtime: Runtime, source: DataSet, splits: Splits, hierarchy: Hierarchy) -> Overview:
+    config = runtime.config
+    facts = overview.data_facts(config.data.name, source, runtime.task.spec)
+    if source.classes:
+        facts["Examples"] = overview.held_out_counts(splits)
+    facts |= overview.federation_facts(config, hierarchy)
+    remarks = [*source.remarks, *suspect_columns(source.parts[0] if source.parts else source.train)]
+    return Overview(facts=facts, remarks=[*remarks, *overview.setting_remarks(config)])
 
 
 @contextmanager
@@ -214,13 +237,14 @@ class _Recorder(Recorder):
         number = members.status.round
         for client, drop in drops_in_round(decisions).items():
             members.drop_reasons[client][number] = drop
-        for edge, verdict in result.verdicts.items() if hierarchy.edges else ():
-            is_dropped = verdict.kept is False and verdict.code != Code.NO_REPLY
-            members.edge_drop_reasons[edge] = {number: drop_of(verdict) if is_dropped else None}
+        if hierarchy.edges:
+            for edge, verdict in result.verdicts.items():
+                is_dropped = verdict.kept is False and verdict.code != Code.NO_REPLY
+                members.edge_drop_reasons[edge] = {number: drop_of(verdict) if is_dropped else None}
         return facts, decisions
 
 
-class _Announcer:
+class _RoundLogger:
     def show_round(self, folder: RunFolder, record: dict[str, Any], dropped: list[str]) -> None:
         log.info("%s  %s", round_line(record, folder.config, dropped), record.get("note", ""))
 

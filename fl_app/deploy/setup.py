@@ -12,7 +12,7 @@ from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.deploy.plan import refuse_simulation_only
 from fl_app.deploy.plug_ins import (
     is_file,
-    local_things,
+    outside_references,
     own_files,
     public_name,
     read_listing,
@@ -37,11 +37,11 @@ class RunSetup(Task, frozen=True):
     """The digest of the frozen arrays, which each site fetches for itself."""
     is_rehearsal: bool
     attackers: frozenset[int] = frozenset()
-    """In a drill."""
+    """The clients that are to attack, in a drill."""
 
 
 def read_experiment(bundle: Bundle, participant: Participant) -> Config:
-    """The global server's. Its members decide the topology, and its test set names own data."""
+    """The global server's config. The bundle supplies its topology and any path to test data."""
     if participant.experiment is not None:
         config = _stored_experiment(participant)
     else:
@@ -74,7 +74,7 @@ def setup_of(runtime: Runtime, is_rehearsal: bool, attackers: frozenset[int]) ->
 def public_settings(
     config: Config, is_rehearsal: bool, needs_weights: bool = True
 ) -> dict[str, Any]:
-    """With no path of this machine that a site has no use for."""
+    """The settings that go down to the sites, without this machine's paths."""
     names = {word: public_name(file) for word, file in own_files(config).items()}
     settings = config.model_dump(mode="json", exclude={"data": {"dir"}})
     if not is_rehearsal:  # each site reads its own files
@@ -90,32 +90,34 @@ def public_settings(
 def entries_for(config: Config, is_rehearsal: bool) -> list[str]:
     """What a site must list to take part."""
     files = own_files(config)
-    local = local_things(public_settings(config, is_rehearsal)).keys() - map(
-        public_name, files.values()
-    )
-    return [*plug_ins(config).values(), *files.values(), *sorted(local)]
+    references = outside_references(public_settings(config, is_rehearsal))
+    others = references.keys() - {public_name(file) for file in files.values()}
+    return [*plug_ins(config).values(), *files.values(), *sorted(others)]
 
 
-def held_at(bundle: Bundle, participant: Participant) -> dict[str, str]:
+def listed_at(bundle: Bundle, participant: Participant) -> dict[str, str]:
     """What this site has listed, by public name. A format 1 bundle lists its experiment's."""
-    first = []
+    implied = []
     if participant.experiment is not None:
-        first = entries_for(_stored_experiment(participant), not participant.paths)
-    return {public_name(entry): entry for entry in first} | read_listing(bundle)
+        implied = entries_for(_stored_experiment(participant), not participant.paths)
+    return {public_name(entry): entry for entry in implied} | read_listing(bundle)
 
 
-def checked_config(setup: RunSetup, held: dict[str, str]) -> Config:
-    """With this site's own copies in place of what it names. Load code only under `only(held)`."""
-    for value, key in local_things(setup.settings).items():
-        if value not in held:
+def checked_config(setup: RunSetup, listed: dict[str, str]) -> Config:
+    """The run's config, pointing at this site's own copies of the files that it names.
+
+    `listed` comes from `listed_at`. Whoever loads the config's code must do so in `only(...)`.
+    """
+    for value, key in outside_references(setup.settings).items():
+        if value not in listed:
             raise InputError(f"{key} is {value}, which this site does not list in its plugins.txt")
     for name, digest in setup.code.items():
         with blaming():
-            if name in held and code_digest(held[name]) != digest:
+            if name in listed and code_digest(listed[name]) != digest:
                 raise InputError(f"this site's copy of {name} differs from the global server's")
     settings = renamed(
         setup.settings,
-        lambda word: held.get(word, word) if is_file(word) else word,
+        lambda word: listed.get(word, word) if is_file(word) else word,
     )
     if isinstance(data := settings.get("data"), dict):
         data.pop("dir", None)

@@ -20,7 +20,7 @@ _MAY_DIFFER = ("topology.clients", "topology.edges", "data.range", "data.subfold
 
 
 def run_folder(data: LocalData) -> RunFolder:
-    """The bundle's own, for this experiment. A finished run of another one is set aside.
+    """The folder for this experiment. A finished run of another experiment is set aside.
 
     A run that goes on is left as it is, even if its number of rounds is to change.
     """
@@ -42,7 +42,7 @@ def run_folder(data: LocalData) -> RunFolder:
 
 
 def continued_encoding(data: LocalData) -> TableSpec | None:
-    """The stored run's own, if this experiment goes on with it."""
+    """The table encoding of the stored run, if this experiment continues that run."""
     folder = RunFolder(data.bundle.run)
     encoding = stored_encoding(folder)
     return encoding if encoding and not _differences(folder, data) else None
@@ -51,11 +51,11 @@ def continued_encoding(data: LocalData) -> TableSpec | None:
 def _differences(folder: RunFolder, data: LocalData) -> list[str]:
     stored, config, done = folder.config, data.config, folder.completed_rounds()
     ignored = list(_MAY_DIFFER)
-    if data.participant.paths:  # the files may move, and no data set is shared out
+    if data.participant.paths:  # real sites may move their files, and nothing is partitioned
         ignored += ["data.name", "data.partition"]
     if config.rounds >= stored.rounds and not config.training.schedule.rounds:
         ignored.append("training.schedule.rounds")  # an extended run keeps its schedule
-    # A run that began before these two were filled in goes on without them.
+    # Earlier releases left these two unset, and a run that they began goes on without them.
     if stored.data.size is None and config.data.size == default_image_size(config):
         ignored.append("data.size")
     if stored.model and stored.model.input_interpolation is None:

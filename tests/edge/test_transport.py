@@ -374,7 +374,7 @@ def test_a_request_that_stops_halfway_is_given_up(clock, server):
 
 def test_nothing_is_kept_of_a_reply_whose_sender_died_halfway(server):
     link, superlink = server.node(0), server.remote.gate.superlink
-    insist, pushed = link._insist, []
+    insist, pushed = link._post_with_retries, []
 
     def die_after_one_piece(call, request):
         if call == "push-object":
@@ -383,7 +383,7 @@ def test_nothing_is_kept_of_a_reply_whose_sender_died_halfway(server):
                 raise RuntimeError
         return insist(call, request)
 
-    link._insist = die_after_one_piece
+    link._post_with_retries = die_after_one_piece
     request = RoundRequest(round=1, nodes=[0], model=MODEL)
     asking = threading.Thread(target=server.remote.tell, args=([request], Envelope(), 60))
     asking.start()
