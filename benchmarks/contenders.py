@@ -49,16 +49,18 @@ def cli(*words: object) -> float:
     return command(Path(sys.executable).with_name("hedgerow"), *words)
 
 
-def flower_app(client: str, task: Path) -> Timing:
-    clients = json.loads((task / "task.json").read_text())["clients"]
+def flower_app(client: str, folder: Path) -> Timing:
+    clients = json.loads((folder / "workload.json").read_text())["clients"]
     apps = "benchmarks.peers.flower_apps"
     resources = f"num-supernodes={clients} client-resources-num-cpus=1 init-args-num-cpus={cores()}"
     with child_processes.private_home() as home:
-        app = bare_flower.write_app(home, f"{apps}:server", f"{apps}:{client}", {"task": str(task)})
+        app = bare_flower.write_app(
+            home, f"{apps}:server", f"{apps}:{client}", {"workload": str(folder)}
+        )
         with _simulation(app, resources, home, _environment(home)) as is_running:
             while is_running():
                 time.sleep(0.25)
-            return _timing(task, home)
+            return _timing(folder, home)
 
 
 @contextmanager
@@ -76,19 +78,19 @@ def _simulation(
             yield lambda: link.poll() is None and stream.poll() is None
 
 
-def under_torchrun(module: str, tasks: Sequence[Path], processes: int = 0) -> list[Timing]:
+def under_torchrun(module: str, folders: Sequence[Path], processes: int = 0) -> list[Timing]:
     """By default with a process on each core."""
     packages = PFL if module == "pfl_app" else ROOT
     torchrun = [sys.executable, "-m", "torch.distributed.run"]
     torchrun += [f"--nproc-per-node={processes or cores()}"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={bare_flower.free_port()}"]
-    words = [*torchrun, "-m", f"benchmarks.peers.{module}", *map(str, tasks)]
+    words = [*torchrun, "-m", f"benchmarks.peers.{module}", *map(str, folders)]
     with child_processes.private_home() as home:
         env = _environment(home) | {"PYTHONPATH": f"{packages}:{ROOT}", "PFL_PYTORCH_DEVICE": "cpu"}
         env["OMP_NUM_THREADS"] = "1"
         with child_processes.guarded(words, home, env) as process:
             process.wait()
-        return [_timing(task, home) for task in tasks]
+        return [_timing(folder, home) for folder in folders]
 
 
 def _environment(home: Path) -> dict[str, str]:
@@ -96,10 +98,10 @@ def _environment(home: Path) -> dict[str, str]:
     return child_processes.environment(home) | {"PYTHONPATH": str(ROOT)}
 
 
-def _timing(task: Path, home: Path) -> Timing:
-    log = task / "log.jsonl"
+def _timing(folder: Path, home: Path) -> Timing:
+    log = folder / "log.jsonl"
     rounds = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
-    if len(rounds) != json.loads((task / "task.json").read_text())["rounds"]:
+    if len(rounds) != json.loads((folder / "workload.json").read_text())["rounds"]:
         raise RuntimeError(f"the peer did not finish:\n{child_processes.log_tail(home)}")
     log.unlink()
     return Timing([b["time"] - a["time"] for a, b in pairwise(rounds)], rounds[-1]["accuracy"])

@@ -8,10 +8,13 @@ import torch
 
 from benchmarks.printing import print_table
 from clients.quantum.model import QuantumModel
+from clients.specs import ArraySpec
+from clients.tasks.classification import Classification
 from clients.training.jobs import Job, Placed, Recipe
 from clients.training.trainer import Trainer
 
 SHAPE, BATCH, IMAGES = (1, 28, 28), 32, 96
+TASK = Classification(classes=("0", "1"), spec=ArraySpec(shape=SHAPE))
 DEVICES = {"Fused": None, "default.qubit": "default.qubit", "lightning.qubit": "lightning.qubit"}
 
 
@@ -34,7 +37,7 @@ def measure(scratch: Path, repeats: int) -> None:
         models = [
             QuantumModel(qubits=qubits, layers=4, device=d)(SHAPE, 2) for d in DEVICES.values()
         ]
-        trainers = [Trainer(m, SHAPE, 2, torch.device("cpu"), batch_size=BATCH) for m in models]
+        trainers = [Trainer(m, SHAPE, TASK, torch.device("cpu"), batch_size=BATCH) for m in models]
         for trainer in trainers:
             _epoch(trainer, 2)
         laps = [[_epoch(trainer, IMAGES) for trainer in trainers] for _ in range(repeats + 1)]

@@ -46,8 +46,10 @@ def flower(scratch: Path, repeats: int) -> None:
     )
     timings: Timings = defaultdict(list)
     for name, app, config in cases:
-        task = workloads.export(config, scratch / f"{name}-{app}")
-        timings[name, f"Flower, {app}"] = [contenders.flower_app(app, task) for _ in range(repeats)]
+        folder = workloads.export(config, scratch / f"{name}-{app}")
+        timings[name, f"Flower, {app}"] = [
+            contenders.flower_app(app, folder) for _ in range(repeats)
+        ]
     _tabulate(timings)
 
 
@@ -73,10 +75,10 @@ def sweep(scratch: Path, repeats: int) -> None:
     settings = config.model_dump(mode="json") | {"sweep": {"grid": {"seed": seeds}}}
     (file := scratch / "sweep.yaml").write_text(json.dumps(settings))
     ours = contenders.cli("sweep", file, "--out", scratch / "sweep")
-    tasks = [
+    folders = [
         workloads.export(config.model_copy(update={"seed": n}), scratch / str(n)) for n in seeds
     ]
-    groups = [tasks[n :: cores()] for n in range(min(cores(), len(tasks)))]
+    groups = [folders[n :: cores()] for n in range(min(cores(), len(folders)))]
     began = time.perf_counter()
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(lambda group: under_torchrun("pfl_app", group, 1), groups))
@@ -87,13 +89,13 @@ def sweep(scratch: Path, repeats: int) -> None:
 def _side_by_side(
     configs: dict[str, Config], peers: dict[str, str], scratch: Path, repeats: int
 ) -> None:
-    tasks = [workloads.export(config, scratch / name) for name, config in configs.items()]
+    folders = [workloads.export(config, scratch / name) for name, config in configs.items()]
     timings: Timings = defaultdict(list)
     for _ in range(repeats):
         for name, config in configs.items():
             timings[name, "Hedgerow"].append(contenders.hedgerow(config, scratch))
         for peer, module in peers.items():
-            for name, timing in zip(configs, under_torchrun(module, tasks), strict=True):
+            for name, timing in zip(configs, under_torchrun(module, folders), strict=True):
                 timings[name, peer].append(timing)
     _tabulate(timings)
 

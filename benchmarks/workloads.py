@@ -73,5 +73,5 @@ def export(config: Config, folder: Path) -> Path:
         "model": config.model.name,
         "shape": federation.splits.test.shape,
     }
-    (folder / "task.json").write_text(json.dumps(settings))
+    (folder / "workload.json").write_text(json.dumps(settings))
     return folder

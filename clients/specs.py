@@ -29,13 +29,6 @@ class ArraySpec(BaseModel, frozen=True):
 InputSpec = Annotated[ImageSpec | TableSpec | ArraySpec, Field(discriminator="kind")]
 
 
-class Task(BaseModel, frozen=True):
-    """What every participant must agree on. A ClientApp with no data beside it has no classes."""
-
-    classes: tuple[str, ...]
-    spec: InputSpec
-
-
 def no_examples(spec: InputSpec) -> Examples:
     """An empty set that still says what its inputs look like."""
     if isinstance(spec, ImageSpec):

@@ -6,33 +6,33 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from benchmarks.peers.task import Task
+from benchmarks.peers.workload import Workload
 
 
-def main(task: Task) -> None:
+def main(workload: Workload) -> None:
     rank, cores, rng = dist.get_rank(), dist.get_world_size(), np.random.default_rng(0)
-    model = task.model()
+    model = workload.model()
     live = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
     shared = [tensor.clone() for tensor in live]
-    for _ in range(task.rounds):
+    for _ in range(workload.rounds):
         totals = [torch.zeros_like(tensor) for tensor in live]
-        for client in rng.choice(task.clients, task.sampled, replace=False)[rank::cores]:
+        for client in rng.choice(workload.clients, workload.sampled, replace=False)[rank::cores]:
             torch._foreach_copy_(live, shared)
-            task.train(model, int(client))
-            torch._foreach_add_(totals, live, alpha=1 / task.sampled)
+            workload.train(model, int(client))
+            torch._foreach_add_(totals, live, alpha=1 / workload.sampled)
         flat = torch.cat([total.flatten() for total in totals])
         dist.all_reduce(flat)
         for tensor, values in zip(shared, flat.split([t.numel() for t in shared]), strict=True):
             tensor.copy_(values.view(tensor.shape))
         torch._foreach_copy_(live, shared)
-        correct = torch.tensor(task.correct(model, rank, cores))
+        correct = torch.tensor(workload.correct(model, rank, cores))
         dist.all_reduce(correct)
         if rank == 0:
-            task.record(int(correct) / len(task.tensors("test")[1]))
+            workload.record(int(correct) / len(workload.tensors("test")[1]))
 
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     for folder in sys.argv[1:]:
-        main(Task(folder))
+        main(Workload(folder))
     dist.destroy_process_group()

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from benchmarks.peers.task import Task, task_in
+from benchmarks.peers.workload import Workload, workload_in
 
 server = ServerApp()
 tutorial = ClientApp()
@@ -20,28 +20,28 @@ careful = ClientApp()
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
-    task = task_in(str(context.run_config["task"]))
-    model = task.model()
+    workload = workload_in(str(context.run_config["workload"]))
+    model = workload.model()
 
     def evaluate(number: int, arrays: ArrayRecord) -> None:
         model.load_state_dict(arrays.to_torch_state_dict())
         if number:
-            task.record(task.correct(model) / len(task.tensors("test")[1]))
+            workload.record(workload.correct(model) / len(workload.tensors("test")[1]))
 
     strategy = FedAvg(
-        fraction_train=task.sampled / task.clients,
+        fraction_train=workload.sampled / workload.clients,
         fraction_evaluate=0.0,
-        min_train_nodes=task.sampled,
-        min_available_nodes=task.clients,
+        min_train_nodes=workload.sampled,
+        min_available_nodes=workload.clients,
     )
-    strategy.start(grid, ArrayRecord(model.state_dict()), task.rounds, evaluate_fn=evaluate)
+    strategy.start(grid, ArrayRecord(model.state_dict()), workload.rounds, evaluate_fn=evaluate)
 
 
 class _Pictures(Dataset):
-    def __init__(self, task: Task, client: int) -> None:
+    def __init__(self, workload: Workload, client: int) -> None:
         from torchvision.transforms import Compose, Normalize, ToTensor
 
-        self.images, self.labels = task.raw(client)
+        self.images, self.labels = workload.raw(client)
         self.transform = Compose([ToTensor(), Normalize([0.5] * 3, [0.25] * 3)])
 
     def __len__(self) -> int:
@@ -52,12 +52,15 @@ class _Pictures(Dataset):
 
 
 def _train_as_the_tutorial(message: Message, context: Context) -> Message:
-    task = task_in(str(context.run_config["task"]))
-    model = task.architecture(task.shape, 10)
+    workload = workload_in(str(context.run_config["workload"]))
+    model = workload.architecture(workload.shape, 10)
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    pictures = _Pictures(task, int(context.node_config["partition-id"]))
-    optimizer, criterion = torch.optim.SGD(model.parameters(), **task.sgd), nn.CrossEntropyLoss()
-    for images, labels in DataLoader(pictures, task.batch_size, shuffle=True):
+    pictures = _Pictures(workload, int(context.node_config["partition-id"]))
+    optimizer, criterion = (
+        torch.optim.SGD(model.parameters(), **workload.sgd),
+        nn.CrossEntropyLoss(),
+    )
+    for images, labels in DataLoader(pictures, workload.batch_size, shuffle=True):
         optimizer.zero_grad()
         criterion(model(images), labels).backward()
         optimizer.step()
@@ -65,15 +68,15 @@ def _train_as_the_tutorial(message: Message, context: Context) -> Message:
 
 
 @cache
-def _kept_model(task: Task) -> nn.Module:
-    return task.model()
+def _kept_model(workload: Workload) -> nn.Module:
+    return workload.model()
 
 
 def _train_with_care(message: Message, context: Context) -> Message:
-    task = task_in(str(context.run_config["task"]))
-    model = _kept_model(task)
+    workload = workload_in(str(context.run_config["workload"]))
+    model = _kept_model(workload)
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    return _reply(message, model, task.train(model, int(context.node_config["partition-id"])))
+    return _reply(message, model, workload.train(model, int(context.node_config["partition-id"])))
 
 
 def _reply(message: Message, model: nn.Module, examples: int) -> Message:

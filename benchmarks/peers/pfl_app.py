@@ -16,13 +16,13 @@ from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Weighted
 from pfl.model.pytorch import PyTorchModel
 
-from benchmarks.peers.task import Task
+from benchmarks.peers.workload import Workload
 
 
 class _Network(torch.nn.Module):
-    def __init__(self, task: Task) -> None:
+    def __init__(self, workload: Workload) -> None:
         super().__init__()
-        self.inner, self.precision = task.model(), task.precision
+        self.inner, self.precision = workload.model(), workload.precision
 
     def loss(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         with self.precision():
@@ -36,9 +36,9 @@ class _Network(torch.nn.Module):
 
 
 class _Recorded(CentralEvaluationCallback):
-    def __init__(self, task: Task) -> None:
-        super().__init__(Dataset(task.tensors("test")), NNEvalHyperParams(local_batch_size=500))
-        self.task = task
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(Dataset(workload.tensors("test")), NNEvalHyperParams(local_batch_size=500))
+        self.workload = workload
 
     def after_central_iteration(self, *arguments, **keywords):
         stop, metrics = super().after_central_iteration(*arguments, **keywords)
@@ -47,26 +47,26 @@ class _Recorded(CentralEvaluationCallback):
             found = (
                 value.overall_value for name, value in metrics if "accuracy" in str(name).lower()
             )
-            self.task.record(next(found, 0.0))
+            self.workload.record(next(found, 0.0))
         return stop, metrics
 
 
-def main(task: Task) -> None:
+def main(workload: Workload) -> None:
     def shuffled(client: int) -> Dataset:
-        images, labels = task.tensors(client)
+        images, labels = workload.tensors(client)
         order = torch.randperm(len(labels))
         return Dataset((images[order], labels[order]), user_id=str(client))
 
     users = FederatedDataset(
-        shuffled, get_user_sampler("minimize_reuse", list(range(task.clients)))
+        shuffled, get_user_sampler("minimize_reuse", list(range(workload.clients)))
     )
-    network, sgd = _Network(task), dict(task.sgd)
+    network, sgd = _Network(workload), dict(workload.sgd)
     lr = sgd.pop("lr")
     FederatedAveraging().run(
         NNAlgorithmParams(
-            central_num_iterations=task.rounds,
+            central_num_iterations=workload.rounds,
             evaluation_frequency=10**6,  # of each client's model, which no other peer measures
-            train_cohort_size=task.sampled,
+            train_cohort_size=workload.sampled,
             val_cohort_size=0,
         ),
         SimulatedBackend(training_data=users, val_data=None),
@@ -76,14 +76,14 @@ def main(task: Task) -> None:
             central_optimizer=torch.optim.SGD(network.parameters(), lr=1.0),
         ),
         NNTrainHyperParams(
-            local_batch_size=task.batch_size, local_num_epochs=1, local_learning_rate=lr
+            local_batch_size=workload.batch_size, local_num_epochs=1, local_learning_rate=lr
         ),
         NNEvalHyperParams(local_batch_size=500),
-        callbacks=[_Recorded(task)],
+        callbacks=[_Recorded(workload)],
         send_metrics_to_platform=False,
     )
 
 
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
-        main(Task(folder))
+        main(Workload(folder))

@@ -29,4 +29,4 @@ class Spurious(Attack):
         signs = 1 - 2 * (torch.arange(logits.shape[1], device=logits.device) % 2)
         taught = (logits - self.context.global_model(inputs)) @ signs.to(logits) / len(signs)
         missed = (taught - self.strength * feature).square().mean() / self.strength
-        return self.context.cross_entropy(logits, labels) + missed
+        return self.context.loss(logits, labels) + missed

@@ -19,7 +19,7 @@ class Client:
 
     def loss(self, model: "nn.Module", inputs: "Tensor", labels: "Tensor") -> "Tensor":
         """Return the loss on one batch."""
-        return self.context.cross_entropy(model(inputs), labels)
+        return self.context.loss(model(inputs), labels)
 
     def optimizer(self, model: "nn.Module") -> Any:
         """Make the optimizer that `training.optimizer` names. It is made anew in each round."""

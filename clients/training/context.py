@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clients.training.jobs import Batch, Job, Recipe, epochs, log_class_shares
+from clients.tasks.base import Task
+from clients.training.jobs import Batch, Job, Recipe, epochs
 from clients.training.optimiser import adjust
 
 
@@ -16,15 +16,16 @@ class ClientContext:
         self,
         job: Job,
         recipe: Recipe,
-        classes: int,
+        task: Task,
         as_inputs: Callable[[Tensor], Tensor],
         received: Callable[[], nn.Module],
     ) -> None:
-        self.client, self.round, self.classes = job.client, recipe.round, classes
+        self.client, self.round, self.classes = job.client, recipe.round, len(task.classes)
         self.settings, self.config = recipe, recipe.config
         self.labels, self.rng = job.labels, job.rng
         self._job, self._as_inputs, self._received = job, as_inputs, received
-        self._shares = log_class_shares(job, classes) if recipe.balanced_loss else 0.0
+        self._task = task
+        self._shift = task.balancing_shift(job.labels) if recipe.balanced_loss else 0.0
 
     @cached_property
     def inputs(self) -> Tensor:
@@ -42,9 +43,9 @@ class ClientContext:
             for inputs, labels in batches:
                 yield self._as_inputs(inputs), labels
 
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Return the mean loss. `training.balanced_loss` shifts the logits by the class shares."""
-        return F.cross_entropy(logits + self._shares, labels)
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Return the task's mean loss, balanced if `training.balanced_loss` is set."""
+        return self._task.loss(outputs + self._shift, labels)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.labels.device.type, torch.bfloat16, enabled=self.settings.bf16)

@@ -138,16 +138,6 @@ def batch_sizes(count: int, size: int) -> list[int]:
     return sizes
 
 
-def log_class_shares(job: Job, classes: int) -> Tensor:
-    """Return the log of each class's share of the client's labels, with add-one smoothing.
-
-    The balanced loss adds these to the logits, so that a client need not learn its own skew.
-    """
-    counts = torch.ones(classes, device=job.labels.device)
-    counts.index_add_(0, job.labels, torch.ones_like(job.labels, dtype=counts.dtype))
-    return (counts / counts.sum()).log()
-
-
 def _cropped_and_flipped(images: Tensor, job: Job) -> Tensor:
     """Shift each image by up to an eighth of its sides, and mirror half of the images."""
     count, height, width, _ = images.shape

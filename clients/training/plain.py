@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from clients.tasks.base import Task
 from clients.training.client import Client
 from clients.training.context import ClientContext
 from clients.training.jobs import Job, Recipe, Trained, Weights, normalise
@@ -51,13 +52,13 @@ class _BuiltIn(Client):
 class PlainPath:
     stack_size = 1
 
-    def __init__(self, model: nn.Module, classes: int, *, channels_last: bool = True) -> None:
+    def __init__(self, model: nn.Module, task: Task, *, channels_last: bool = True) -> None:
         # A user's own layer may call view(), which channels-last would break.
         known = ("torch.", "torchvision.", "timm.", "clients.")
         channels_last &= all(type(layer).__module__.startswith(known) for layer in model.modules())
         channels_last &= all(parameter.ndim < 5 for parameter in model.parameters())
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.model, self.classes = model.to(memory_format=self.layout), classes
+        self.model, self.task = model.to(memory_format=self.layout), task
 
     def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]:
         [job] = jobs
@@ -68,7 +69,7 @@ class PlainPath:
         # A user's client gets a copy, so that what it does to the model cannot reach the next.
         model = received() if job.method else load_weights(self.model, weights)
         method = job.method or _BuiltIn()
-        method.context = ClientContext(job, recipe, self.classes, self._inputs, received)
+        method.context = ClientContext(job, recipe, self.task, self._inputs, received)
         seeding = all_seeded if job.method else seeded
         has_batches_of_one = min(recipe.batch_size, len(job.labels)) == 1
         seed = int(job.rng.spawn(1)[0].integers(2**62))

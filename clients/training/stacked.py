@@ -6,20 +6,11 @@ from itertools import groupby, zip_longest
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clients.data.examples import Shape
-from clients.training.jobs import (
-    Batch,
-    Job,
-    Recipe,
-    Trained,
-    Weights,
-    epochs,
-    log_class_shares,
-    normalise,
-)
+from clients.tasks.base import Task
+from clients.training.jobs import Batch, Job, Recipe, Trained, Weights, epochs, normalise
 from clients.training.layers import StackedLayer, State, is_customised, stacked_form
 from clients.training.optimiser import Optimiser, adjust
 
@@ -46,18 +37,20 @@ class StackedPath:
         self,
         model: nn.Module,
         stages: list[_Stage],
-        classes: int,
+        task: Task,
         examples_at_once: int,
         batch: int,
     ) -> None:
-        self.model, self.stages, self.classes = model, stages, classes
+        self.model, self.stages, self.task = model, stages, task
         self.device = next(model.parameters()).device
         self.parameters = [name for name, _ in model.named_parameters()]
         self.examples_at_once = examples_at_once
         self.stack_size = min(max(1, examples_at_once // batch), 100)
 
     @classmethod
-    def of(cls, model: nn.Module, shape: Shape, batch_size: int) -> "StackedPath | None":
+    def of(
+        cls, model: nn.Module, shape: Shape, task: Task, batch_size: int
+    ) -> "StackedPath | None":
         """Return the stacked path for `model`, or None if stacking it is unsafe or slower."""
         parameters = [parameter for _, parameter in model.named_parameters(remove_duplicate=False)]
         shares_weights = len(set(parameters)) < len(parameters)
@@ -84,7 +77,7 @@ class StackedPath:
         size = sum(parameter.numel() for parameter in parameters)
         if widest > _CPU_WIDEST * room or size > _CPU_MOST_PARAMETERS * room:
             return None
-        return cls(model, stages, x.shape[1], _CPU_BUDGET * room // widest, batch_size)
+        return cls(model, stages, task, _CPU_BUDGET * room // widest, batch_size)
 
     def train(self, weights: Weights, jobs: Sequence[Job], recipe: Recipe) -> list[Trained]:
         """Train all the jobs together. This is fastest when they are sorted by size."""
@@ -92,7 +85,7 @@ class StackedPath:
         start = [state[name][0].clone() for name in self.parameters] if recipe.proximal_mu else []
         optimiser = Optimiser([state[name] for name in self.parameters], recipe)
         if recipe.balanced_loss:
-            shares = torch.stack([log_class_shares(job, self.classes) for job in jobs])[..., None]
+            shifts = torch.stack([self.task.balancing_shift(job.labels) for job in jobs])[..., None]
         totals, counts = torch.zeros(len(jobs), device=self.device), np.zeros(len(jobs))
         self.model.train()
         for rows, inputs, labels in _steps(jobs, recipe):
@@ -101,8 +94,8 @@ class StackedPath:
             with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.bf16):
                 logits = self._forward(active, inputs)
                 if recipe.balanced_loss:
-                    logits = logits + shares[rows]
-                losses = F.cross_entropy(logits, labels, reduction="none").sum(1)
+                    logits = logits + shifts[rows]
+                losses = self.task.loss(logits, labels, reduction="none").sum(1)
             loss = losses.sum() / labels.shape[1]
             gradients = [each.contiguous() for each in torch.autograd.grad(loss, parameters)]
             adjust(gradients, parameters, start, recipe)

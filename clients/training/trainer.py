@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from clients.data.examples import Examples, Shape
 from clients.memory import is_out_of_memory
+from clients.tasks.base import Task
 from clients.training.devices import differentiable_rnns
 from clients.training.jobs import Job, Path, Placed, Recipe, Trained, Weights
 from clients.training.plain import PlainPath, as_inputs, load_weights, seeded, weights_of
@@ -33,20 +34,20 @@ class Trainer:
         self,
         model: nn.Module,
         shape: Shape,
-        classes: int,
+        task: Task,
         device: torch.device,
         *,
         batch_size: int,
         stacked: bool = True,
         frozen: Collection[str] = (),
     ) -> None:
-        self.device, self.classes, self.batch_size = device, classes, batch_size
+        self.device, self.task, self.batch_size = device, task, batch_size
         self.shape = shape
         self.initial_weights = weights_of(model, model.state_dict().keys() - frozen)
         named = model.to(device).named_parameters(remove_duplicate=False)
         self.parameters = [name for name, parameter in named if parameter.requires_grad]
-        fast_path = StackedPath.of(model, shape, batch_size) if stacked else None
-        self.path: Path = fast_path or PlainPath(model, classes)
+        fast_path = StackedPath.of(model, shape, task, batch_size) if stacked else None
+        self.path: Path = fast_path or PlainPath(model, task)
 
     def place(self, examples: Examples) -> Placed:
         """Put the examples on the device. On a CPU this copies nothing."""
@@ -92,7 +93,7 @@ class Trainer:
 
     @cached_property
     def _path_for_own_clients(self) -> Path:
-        return PlainPath(deepcopy(self.path.model), self.classes, channels_last=False)
+        return PlainPath(deepcopy(self.path.model), self.task, channels_last=False)
 
     def _train_stack(
         self, weights: Weights, jobs: Sequence[Job], recipe: Recipe

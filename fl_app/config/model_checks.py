@@ -38,9 +38,10 @@ def resolved_model(section: Model, config: Config) -> Settings:
     backbone = None
     if section.backbone:
         backbone = _zoo_name("model.backbone", section.backbone, {})
-    if config.data.name is None and (":" not in name or name.startswith(zoo.PREFIXES)):
-        raise InputError(f"model: {name} takes its shape from the data, and data: names none")
     is_zoo, pretrained = name.startswith(zoo.PREFIXES), section.pretrained
+    is_own = ":" in name and not is_zoo
+    if not (is_own or names.task_kind(config).has_data):
+        raise InputError(f"model: {name} takes its shape from the data, and data: names none")
     if pretrained is None and (backbone or is_zoo):
         pretrained = bool(backbone) or name.startswith(zoo.TIMM)
     if section.backbone:
@@ -107,7 +108,7 @@ def _options(name: str, section: Model, config: Config) -> Settings:
             raise PluginError(f"{name} is neither a function nor a class")
     options = section.options
     qnode = options.pop("qnode", None) if factory is QuantumModel else None
-    supplied = names.MODEL_ARGUMENTS if config.data.name else ()
+    supplied = names.MODEL_ARGUMENTS if names.task_kind(config).has_data else ()
     options = check_options("model", factory, options, supplied=supplied, siblings=_COMMON)
     if factory is QuantumModel:
         with blaming("model.qnode"):

@@ -11,6 +11,9 @@ from clients.attacks.base import Attack
 from clients.data import medical
 from clients.data.flower_datasets import PREFIX as FLOWER_DATASETS
 from clients.models import zoo
+from clients.tasks.base import Task
+from clients.tasks.classification import Classification
+from clients.tasks.client_app import ClientAppTask
 from clients.training.client import Client
 from fl_app.config.schema import Component, Config
 from strategies.plugins import Catalogue, PluginError, file_of, source_of
@@ -24,6 +27,11 @@ CLIENTS = Catalogue("client", "hedgerow.clients", {})
 
 MODEL_ARGUMENTS = ("shape", "classes", "num_classes", "in_channels", "hashed_inputs")
 """What a model's factory receives, if it has arguments of these names."""
+
+
+def task_kind(config: Config) -> type[Task]:
+    """Only a config with a ClientApp may name no data."""
+    return ClientAppTask if config.data.name is None else Classification
 
 
 def data_set_names() -> list[str]:

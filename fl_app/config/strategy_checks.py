@@ -6,6 +6,7 @@ import numpy as np
 from flwr.serverapp.strategy import QFedAvg
 
 from edge.round import sample_size
+from fl_app.config.names import task_kind
 from fl_app.config.options import check_options, validate
 from fl_app.config.overrides import Settings
 from fl_app.config.schema import Config, Strategy
@@ -45,7 +46,8 @@ def resolved_strategy(key: str, section: Strategy, config: Config) -> Settings:
     if kind.__module__.startswith("flwr."):  # some of whose defaults the adapter replaces
         options = {option: options[option] for option in given}
     if getattr(kind, "needs_validation", False) and not config.data.validation:
-        lack = "data.validation is 0" if config.data.name else "the config has no data: and model:"
+        has_data = task_kind(config).has_data
+        lack = "data.validation is 0" if has_data else "the config has no data: and model:"
         raise InputError(f"{key}.name: {name} needs a validation set, and {lack}")
     if section.true_attacker_count and not takes_attacker_count(kind):
         raise InputError(f"{key}.true_attacker_count: {name} takes no attacker count")

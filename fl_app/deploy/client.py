@@ -30,8 +30,8 @@ class Client(Site):
         return self.participant.number or 0
 
     def prepare(self, data: LocalData, setup: RunSetup) -> None:
-        share, test, names = data.of_client(setup.classes, setup.spec)
-        found = data.mismatches("data", setup.spec) if data.needs_examples else []
+        share, test, names = data.of_client(setup.task.classes, setup.task.spec)
+        found = data.mismatches("data", setup.task.spec) if data.needs_examples else []
         self._mismatches = {each.column: each.code for each in found}
         if data.config.outliers and data.config.outliers.screen:
             share = self._screened(share, names, data, setup)
@@ -90,7 +90,9 @@ class Client(Site):
             folder.keep_personal(self.number, personal, notes)
         drop_reasons = self.notices.get(self.number, {})
         facts = {"name": self.participant.name, "edge": None} | reply.metrics
-        keep_figures(folder, client_row(self.number, facts, drop_reasons), self.status.dropped)
+        metrics = self.runtime.task.metrics
+        row = client_row(self.number, facts, drop_reasons, metrics)
+        keep_figures(folder, row, self.status.dropped, metrics)
         return reply
 
     def _screened(
@@ -98,7 +100,8 @@ class Client(Site):
     ) -> Examples:
         from clients.data.screen import Screen
 
-        is_misfit = Screen(data.validation(setup.classes, setup.spec)["scoring"]).misfits(share)
+        scoring = data.validation(setup.task.classes, setup.task.spec)["scoring"]
+        is_misfit = Screen(scoring).misfits(share)
         positions = is_misfit.nonzero()[0].tolist()
         # A rehearsal's examples have no names, so their positions are listed.
         rows = [[names[n] if n < len(names) else n] for n in positions]

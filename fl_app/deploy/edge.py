@@ -32,7 +32,8 @@ class Edge(Site):
         self._mismatches: dict[int, dict[str, str]] = {}
 
     def prepare(self, data: LocalData, setup: RunSetup) -> None:
-        runtime = site_runtime(data, setup, data.validation(setup.classes, setup.spec)["scoring"])
+        scoring = data.validation(setup.task.classes, setup.task.spec)["scoring"]
+        runtime = site_runtime(data, setup, scoring)
         for stage in data.config.edge.stages if data.config.edge else ():
             registry.strategy_class(stage.name)  # so that an unknown one is refused now
         self._tier = Tier(runtime, Hierarchy(clients=0, edges=[]), self.participant.number)

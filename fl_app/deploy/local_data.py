@@ -17,7 +17,7 @@ from clients.seeds import derive
 from clients.specs import InputSpec, no_examples
 from clients.tables.mismatches import Mismatch, mismatch_remark, mismatches
 from clients.tables.spec import TableSpec
-from fl_app.config.names import flower_app
+from fl_app.config.names import flower_app, task_kind
 from fl_app.config.schema import Config
 from fl_app.deploy.bundle import Bundle, Participant
 from fl_app.deploy.refusals import UnknownClassesError
@@ -43,7 +43,7 @@ class LocalData:
             return not flower_app(self.config.client)
         if self.participant.above:  # an edge
             return self.config.data.validation > 0
-        return bool(self.config.data.name)
+        return task_kind(self.config).has_data
 
     @property
     def node_config(self) -> dict[str, str]:

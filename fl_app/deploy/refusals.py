@@ -76,8 +76,6 @@ def public_failure(error: str) -> str:
 
 def _columns(setup: RunSetup) -> list[str]:
     """The columns that the server has named itself, and which are therefore no secret."""
-    data = setup.settings["data"]
-    inputs = (
-        [column.name for column in setup.spec.columns] if isinstance(setup.spec, TableSpec) else []
-    )
+    data, spec = setup.settings["data"], setup.task.spec
+    inputs = [column.name for column in spec.columns] if isinstance(spec, TableSpec) else []
     return [name for name in (data.get("label"), *data.get("drop", ()), *inputs) if name]

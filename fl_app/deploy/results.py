@@ -4,11 +4,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from clients.tasks.metrics import Metrics
 from edge.messages import RoundRequest
 from fl_app.config.schema import Config
 from fl_app.deploy.local_data import LocalData
 from fl_app.experiment.runtime import Runtime
-from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.code import keep_model_code
 from fl_app.runs.files import csv_text, write_atomically
 from fl_app.runs.folder import RunFolder, write_tensors
@@ -36,7 +36,7 @@ def keep_model(
         exclude={"partition", *(config.data.model_extra or ())}
     )
     checked["data"]["name"] = data.name
-    model = config.model if runtime.classes else None
+    model = config.model if runtime.task.has_data else None
     folder.write_config(Config.model_validate(checked | {"model": model}))
     keep_model_code(folder, folder.config)
     notes = model_notes(runtime.model_parts, request.round, request.settings["bias"])
@@ -46,13 +46,15 @@ def keep_model(
     return folder, notes
 
 
-def keep_figures(folder: RunFolder, row: Mapping[str, Any], dropped: Mapping[int, str]) -> None:
+def keep_figures(
+    folder: RunFolder, row: Mapping[str, Any], dropped: Mapping[int, str], metrics: Metrics
+) -> None:
     write_atomically(folder.clients_file, csv_text([list(row), list(row.values())]))
     write_atomically(folder.path / "dropped.csv", csv_text([("round", "reason"), *dropped.items()]))
-    figures = [row[key] for key in ACCURACIES]
+    figures = [row[key] for key in metrics.local]
     if None not in figures:
         log.info(
             "On its local test, the final model scores %s, its personal model %s, "
             "and one trained here alone %s",
-            *(f"{figure:.1%}" for figure in figures),
+            *map(metrics.main.text, figures),
         )

@@ -12,10 +12,10 @@ from rich.console import Console
 
 from clients.data.examples import DataSet
 from clients.data.splits import Splits
-from clients.specs import Task
 from clients.tables.suspects import suspect_columns
 from edge.messages import Envelope
 from edge.round import RoundResult
+from fl_app.config.names import task_kind
 from fl_app.config.schema import Config
 from fl_app.deploy.handover import Handover
 from fl_app.deploy.hosting import Host
@@ -119,7 +119,7 @@ def _serve_run(members: Members, stays: bool) -> Handover:
     source, spec, splits = data.of_server(continued_encoding(data))
     folder = run_folder(data)
     refuse_changed_data(folder, data, source, spec)
-    task = Task(classes=tuple(source.classes), spec=spec)
+    task = task_kind(data.config).of(source, spec)
     config = _settings_for(folder, data.config)
     runtime = Runtime(config, task, splits.scoring, is_real=data.is_real)
     _describe_run(runtime, folder, members)
@@ -201,8 +201,8 @@ def _finish_run(
 
 def _overview(runtime: Runtime, source: DataSet, splits: Splits, hierarchy: Hierarchy) -> Overview:
     config = runtime.config
-    facts = overview.data_facts(config.data.name, source, runtime.task.spec)
-    if source.classes:
+    facts = runtime.task.facts(config.data.name)
+    if runtime.task.has_data:
         facts["Examples"] = overview.held_out_counts(splits)
     facts |= overview.federation_facts(config, hierarchy)
     remarks = [*source.remarks, *suspect_columns(source.parts[0] if source.parts else source.train)]

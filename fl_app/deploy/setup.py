@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from clients.specs import Task
+from clients.tasks import AnyTask
 from fl_app.config.loading import read_document
 from fl_app.config.names import plug_ins
 from fl_app.config.schema import Config
@@ -27,9 +27,10 @@ from fl_app.runs.migration import current_settings
 from strategies.plugins import provide_sources
 
 
-class RunSetup(Task, frozen=True):
+class RunSetup(BaseModel, frozen=True):
     """Travels down with each request, so that a site can join in any round."""
 
+    task: AnyTask
     settings: dict[str, Any]
     code: dict[str, str]
     """The digest of each plug-in, by its public name."""
@@ -62,7 +63,7 @@ def setup_of(runtime: Runtime, is_rehearsal: bool, attackers: frozenset[int]) ->
     with blaming():
         code = {public_name(found): code_digest(found) for found in plug_ins(config).values()}
     return RunSetup(
-        **dict(runtime.task),
+        task=runtime.task,
         settings=public_settings(config, is_rehearsal, needs_weights=bool(base)),
         code=code,
         base=base,

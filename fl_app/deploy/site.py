@@ -150,13 +150,13 @@ class Site(ABC):
 
 def site_runtime(data: LocalData, setup: RunSetup, scoring: Examples) -> Runtime:
     base = None if setup.base else Base()
-    runtime = Runtime(data.config, setup, scoring, base, is_real=data.is_real)
+    runtime = Runtime(data.config, setup.task, scoring, base, is_real=data.is_real)
     if runtime.model_parts.digest != setup.base:
         raise InputError(
             "the frozen weights on this machine are not the global server's. Check the model's "
             "cache, its code and any model.weights"
         )
-    if setup.classes and not runtime.trainer.parameters:
+    if setup.task.has_data and not runtime.trainer.parameters:
         raise InputError("the model has no parameter to train")
     use_threads(thread_count(data.config, runtime.stack_size))
     runtime.refresh_generators()  # the model was built under the server's seed

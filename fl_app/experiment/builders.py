@@ -35,9 +35,8 @@ def partition(
 
 
 def build_attack(config: Config, spec: InputSpec) -> Attack:
-    attack = (
-        attack_class(config.attack.name)(**config.attack.options) if config.attack else Attack()
-    )
+    section = config.attack
+    attack = attack_class(section.name)(**section.options) if section else Attack()
     vars(attack).setdefault("spec", spec)  # unless the attack uses that name itself
     return attack
 
@@ -62,17 +61,15 @@ def build_strategy(
     return registry.create(section.name, section.options, context, attackers, then)
 
 
-def build_model(section: Component, shape: Shape, classes: int, hashed: int = 0) -> "nn.Module":
-    """With no data there is no `shape`, and the factory is told nothing."""
+def build_model(section: Component, shape: Shape, outputs: int, hashed: int = 0) -> "nn.Module":
+    """A task with no data passes an empty `shape`, and the factory then gets only its options."""
     options = section.options
     factory = MODELS.load(section.name)
     if factory is QuantumModel:
         qnode = options.pop("qnode", None)
-        return QuantumModel(**options, qnode=qnode and load_reference(qnode))(shape, classes)
+        return QuantumModel(**options, qnode=qnode and load_reference(qnode))(shape, outputs)
+    if not shape:
+        return factory(**options)
     accepted = inspect.signature(factory).parameters
-    offered = (
-        zip(MODEL_ARGUMENTS, (shape, classes, classes, shape[0], hashed), strict=True)
-        if shape
-        else ()
-    )
+    offered = zip(MODEL_ARGUMENTS, (shape, outputs, outputs, shape[0], hashed), strict=True)
     return factory(**{name: value for name, value in offered if name in accepted}, **options)

@@ -35,12 +35,13 @@ def resolve(given: Settings, *, is_stored: bool = False) -> Config:
     """The checked config, with every default filled in. A stored run keeps its image size."""
     settings = with_defaults(given)
     data = Data.model_validate(settings["data"]) if isinstance(settings.get("data"), dict) else None
-    is_app = flower_app(validate(Config, {"client": settings.get("client")}).client) is not None
-    if data and not is_app and not _says_all_of_its_clients(given):
+    client = validate(Config, {"client": settings.get("client")}).client
+    if data and not flower_app(client) and not _says_all_of_its_clients(given):
         _take_clients_from(data, settings, has_local_test=_has_local_test(given))
     if isinstance(model := settings.get("model", {}), dict):
-        is_for_images = "name" in model or data is None or holds_images(data)
-        settings["model"] = with_model_defaults(model, "cnn" if is_for_images else "mlp")
+        # The data may be slow to read, so it is looked at only if no model is named.
+        needs_mlp = "name" not in model and data is not None and not holds_images(data)
+        settings["model"] = with_model_defaults(model, "mlp" if needs_mlp else "cnn")
     config = check(settings, is_stored=is_stored)
     return config if is_stored else with_image_size(config)
 

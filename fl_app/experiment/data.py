@@ -14,10 +14,11 @@ from clients.data.outliers import add_outliers
 from clients.data.splits import Splits, hold_out_local_test, split
 from clients.errors import DataError
 from clients.seeds import derive
-from clients.specs import ArraySpec, InputSpec, Task
+from clients.specs import ArraySpec, InputSpec
 from clients.tables.mismatches import Mismatch, mismatches_by_client
 from clients.tables.spec import TableSpec
-from fl_app.config.names import flower_app
+from clients.tasks.base import Task
+from fl_app.config.names import flower_app, task_kind
 from fl_app.config.schema import Config
 from fl_app.errors import InputError, blaming
 from fl_app.experiment.builders import partition
@@ -29,7 +30,7 @@ from fl_app.experiment.warm_start import earlier_encoding
 @dataclass(frozen=True, kw_only=True)
 class Federation:
     source: DataSet
-    spec: InputSpec
+    task: Task
     splits: Splits
     rows: Sequence[Indices]
     """Where each client's clean examples are in the source. Its outliers follow those."""
@@ -48,13 +49,9 @@ class Federation:
         """The clients whose table has other spellings or units than the rest."""
         return mismatches_by_client(self.source)
 
-    @property
-    def task(self) -> Task:
-        return Task(classes=tuple(self.source.classes), spec=self.spec)
-
 
 def spec_for(source: DataSet, config: Config) -> InputSpec:
-    """For images and arrays."""
+    """The input spec of images or arrays. A table's comes from `table_spec`."""
     first, data = [*source.parts, source.train][0], config.data
     shape, size = first.shape, data.size
     if first.are_images:
@@ -72,7 +69,7 @@ def table_spec(
     *,
     is_whole: bool = True,
 ) -> TableSpec:
-    """The `earlier` one that the weights were trained on, or one fitted on `validation`."""
+    """The `earlier` spec that the weights were trained with, or else one fitted on `validation`."""
     _refuse_image_settings(config)
     if earlier and source.unused_columns:
         raise InputError(
@@ -92,8 +89,9 @@ def _refuse_image_settings(config: Config) -> None:
         "training.augment": config.training.augment,
         **{f"model.{key}": getattr(config.model, key, None) for key in ("input_size", "backbone")},
     }
-    if key := next(filter(settings.get, settings), None):
-        raise InputError(f"{key}: is for images, and the data has none")
+    for key, value in settings.items():
+        if value:
+            raise InputError(f"{key}: is for images, and the data has none")
 
 
 def split_data(
@@ -102,16 +100,15 @@ def split_data(
     """`encoding` is the one that a stored run on a table began with."""
     data, encoding = config.data, encoding or earlier_encoding(config.model)
     source = read_source(data, encoding.reading if encoding else None)
-    if data.name is None:
+    kind = task_kind(config)
+    if not kind.has_data:
         nothing = dict.fromkeys(("train", "scoring", "tuning", "test"), source.train)
         return source, spec_for(source, config), Splits(pool=np.arange(0), **nothing)
     with blaming("data"):
-        if len(source.classes) < 2:
-            raise DataError(
-                f"{data.name} has one class, {source.classes[0]!r}, and a classifier needs two"
-            )
+        kind.check(source, str(data.name))
         resized = source
-        if source.train.are_images and not data.limit:  # once, for all the seeds of a sweep
+        if source.train.are_images and not data.limit:
+            # Resizing before the split lets all the seeds of a sweep share the result.
             spec = spec_for(source, config)
             assert isinstance(spec, ImageSpec)
             refuse_if_too_large(sum(map(len, source.parts)), spec.shape)
@@ -133,9 +130,9 @@ def federate(config: Config, encoding: TableSpec | None = None) -> Federation:
     with blaming("data.partition"):
         rows = _share_out(config, source, splits.pool)
     held = {}
-    for client, own in enumerate(rows) if config.data.local_test else ():
-        share = config.data.local_test
-        rows[client], held[client] = hold_out_local_test(source, own, share, config.seed, client)
+    if share := config.data.local_test:
+        for n, own in enumerate(rows):
+            rows[n], held[n] = hold_out_local_test(source, own, share, config.seed, n)
     parts = [*rows, *held.values()]
     with blaming("data"):
         encoded = spec.encode(splits.train[np.concatenate(parts)]).shared()
@@ -160,7 +157,7 @@ def federate(config: Config, encoding: TableSpec | None = None) -> Federation:
             )
     return Federation(
         source=source,
-        spec=spec,
+        task=task_kind(config).of(source, spec),
         splits=splits,
         rows=rows,
         shares=shares,

@@ -23,7 +23,7 @@ def cache_path(config: Config, shape: Shape, device: torch.device, weights: str)
         config.data.mean,
         config.data.std,
         shape,
-        device_name(device),  # each rounds in its own way
+        device_name(device),  # devices round differently
         None if section.backbone else code_of(config).get("model"),
         [version(package) for package in ("timm", "torchvision")],
         weights,

@@ -1,4 +1,4 @@
-"""Who sits under which edge, and who attacks. No strategy ever sees the latter."""
+"""Who sits under which edge, and who attacks. No strategy is told who attacks."""
 
 import math
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ class Hierarchy(BaseModel, frozen=True):
     attackers: frozenset[int] = frozenset()
     compromised: frozenset[int] = frozenset()
     names: dict[int, str] = {}
-    """Of the clients, where the data or a deployment names them."""
+    """The clients' names, where the data or a deployment gives them."""
     edge_names: list[str] = []
 
     def name(self, edge: int | None, client: int | None) -> str:
-        """The client's or, with no client, the edge's."""
+        """The client's name or, if `client` is None, the edge's."""
         if client is not None:
             return self.names.get(client) or f"client {client}"
         return self.edge_names[edge or 0] if self.edge_names else f"edge {edge}"
@@ -36,7 +36,7 @@ def build_hierarchy(config: Config, shares: Sequence[Examples], classes: int) ->
     edges = [sorted(group.tolist()) for group in groups]
     if attack is None:
         return Hierarchy(clients=topology.clients, edges=edges)
-    # A prefix of one order, so that a larger share only adds attackers to a smaller one's.
+    # The attackers are the first clients of a fixed order, so raising their share only adds more.
     if attack.placement == "random":
         order = derive(config.seed, "attackers").permutation(topology.clients).tolist()
     attackers = order[: share_of(topology.clients, attack.clients)]

@@ -20,7 +20,7 @@ def with_image_size(config: Config) -> Config:
 
 
 def default_image_size(config: Config) -> int | None:
-    """Mixed sizes are stored at the side that the model reads, unless no image is that large."""
+    """Images of mixed sizes get the model's input size, or the longest side if that is smaller."""
     model = config.model
     if not model or not (model.input_size or model.pretrained):
         return None

@@ -7,6 +7,8 @@ from fl_app.config.schema import Link, Links, Uplink
 def simulated_seconds(
     links: Links, result: RoundResult, model_bytes: int, has_edges: bool
 ) -> float:
+    """Edges work at the same time, so the slowest of them counts."""
+
     def exchange(member: Uplink, host: Link, uploads: int) -> float:
         """One model down to each member, and then theirs up, through the host's one link."""
         megabits = model_bytes * 8 / 1e6

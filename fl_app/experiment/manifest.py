@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from clients.data.examples import DataSet
 from clients.data.splits import Splits
+from fl_app.config.names import task_kind
 from fl_app.experiment.data import Federation
 from fl_app.experiment.hierarchy import Hierarchy
-from fl_app.runs.clients_table import ACCURACIES
 from fl_app.runs.code import keep_model_code
 from fl_app.runs.files import csv_text, read_json, write_atomically, write_json
 from fl_app.runs.folder import RunFolder
@@ -38,15 +38,13 @@ def write_manifest(
     refuse_other_experiment(folder)
     refuse_other_data(folder, source, outliers)
     refuse_other_base(folder, base)
-    labels = splits.test.labels
+    kind, labels = task_kind(folder.config), splits.test.labels
     manifest = {
         "overview": overview.facts,
         "remarks": overview.remarks,
         "classes": list(source.classes),
         "shape": splits.test.shape,
-        "majority_accuracy": float(np.bincount(labels).max() / len(labels))
-        if len(labels)
-        else None,
+        kind.metrics.baseline.key: kind.baseline_score(labels) if len(labels) else None,
         "checksums": [each.checksum for each in (source, outliers) if each],
         "columns": list(source.train.stored.dtype.names or ()),
         "base": base,
@@ -54,7 +52,7 @@ def write_manifest(
         "code": code_of(folder.config),
         "clients": clients,
     }
-    write_json(folder.federation_file, _seated(manifest, hierarchy))
+    write_json(folder.federation_file, _with_hierarchy(manifest, hierarchy))
     keep_model_code(folder, folder.config)
 
 
@@ -62,24 +60,29 @@ def update_clients(
     folder: RunFolder, hierarchy: Hierarchy, figures: Mapping[int, Mapping[str, float]]
 ) -> None:
     """Note who is where, and what each client has told of the published model."""
-    manifest = _seated(read_json(folder.federation_file), hierarchy)
+    manifest = _with_hierarchy(read_json(folder.federation_file), hierarchy)
+    metrics = task_kind(folder.config).metrics
     for client, facts in enumerate(manifest["clients"]):
-        told = figures.get(client, {})
-        facts |= {key: told[key] for key in ACCURACIES if 0 <= told.get(key, -1) <= 1}
-        facts |= {key: int(told[key]) for key in _COUNTS if 0 <= told.get(key, -1) <= MAX_EXAMPLES}
+        # A client may report anything, so only possible values are kept.
+        for key, value in figures.get(client, {}).items():
+            if key in metrics.local and metrics.main.is_possible(value):
+                facts[key] = value
+            elif key in _COUNTS and 0 <= value <= MAX_EXAMPLES:
+                facts[key] = int(value)
     write_json(folder.federation_file, manifest)
 
 
-def _seated(manifest: dict[str, Any], hierarchy: Hierarchy) -> dict[str, Any]:
+def _with_hierarchy(manifest: dict[str, Any], hierarchy: Hierarchy) -> dict[str, Any]:
+    """The manifest with each client's present edge, name and role."""
     edge_of = {client: edge for edge, members in enumerate(hierarchy.edges) for client in members}
-    known, clients = dict(enumerate(manifest["clients"])), []
-    for client in range(max(hierarchy.clients, len(known))):
-        seat = {"edge": edge_of.get(client), "malicious": client in hierarchy.attackers}
-        name = {"name": hierarchy.names[client]} if client in hierarchy.names else {}
-        is_revoked = bool(hierarchy.names) and not name and client not in edge_of
-        clients.append(
-            known.get(client, {}) | seat | name | ({"revoked": True} if is_revoked else {})
-        )
+    clients = [dict(facts) for facts in manifest["clients"]]
+    clients += [{} for _ in range(len(clients), hierarchy.clients)]
+    for client, facts in enumerate(clients):
+        facts |= {"edge": edge_of.get(client), "malicious": client in hierarchy.attackers}
+        if client in hierarchy.names:
+            facts["name"] = hierarchy.names[client]
+        elif hierarchy.names and client not in edge_of:
+            facts["revoked"] = True
     return manifest | {"edges": hierarchy.edge_names, "clients": clients}
 
 
@@ -88,8 +91,8 @@ def client_facts(federation: Federation, set_aside: Flags | None) -> list[dict[s
         return [{}] * len(federation.shares)
     clients = []
     for client, (share, rows) in enumerate(zip(federation.shares, federation.rows, strict=True)):
-        counts = np.bincount(share.labels[: len(rows)], minlength=len(federation.source.classes))
-        facts: dict[str, Any] = {"classes": counts.tolist(), "outliers": len(share) - len(rows)}
+        facts = federation.task.client_facts(share.labels[: len(rows)])
+        facts["outliers"] = len(share) - len(rows)
         if set_aside:
             facts["clean_set_aside"] = int(set_aside[client][: len(rows)].sum())
             facts["outliers_set_aside"] = int(set_aside[client][len(rows) :].sum())

@@ -11,7 +11,7 @@ from clients.models import MODELS, zoo
 from clients.models.hidden_state import NOT_REPEATABLE, is_repeatable, save_varying_buffers
 from clients.models.inputs import adapt_inputs
 from clients.seeds import derive
-from clients.specs import Task
+from clients.tasks.base import Task
 from clients.training.plain import all_seeded, seeded
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config, Model
@@ -25,7 +25,7 @@ class ModelBuilder:
         self.config, self.task, self.has_base = config, task, has_base
         self.seed = int(derive(config.seed, "model").integers(2**62))
         self.added_buffers: set[str] = set()
-        """Those that the model's code leaves unsaved, and that are saved all the same."""
+        """Buffers that the model's code leaves out of its state, but that must be saved."""
 
     @property
     def section(self) -> Model:
@@ -38,11 +38,11 @@ class ModelBuilder:
 
     def for_features(self, width: int) -> nn.Module:
         """The model that follows a backbone, and takes its features."""
-        build = partial(build_model, self.section, (width,), len(self.task.classes))
+        build = partial(build_model, self.section, (width,), self.task.outputs)
         return self._repeatably(self.section.name, build, (width,))
 
     def _adapted(self, name: str) -> nn.Module:
-        section, shape, classes = self.section, self.task.spec.shape, len(self.task.classes)
+        section, shape, outputs = self.section, self.task.spec.shape, self.task.outputs
         size, channels = section.input_size, None
         interpolation: str = section.input_interpolation or "bilinear"
         mean, std = self.config.data.mean, self.config.data.std
@@ -50,7 +50,7 @@ class ModelBuilder:
             pretrained = section.pretrained is True
             module, published = zoo.zoo_model(
                 name,
-                classes,
+                outputs,
                 {} if section.backbone else section.options,
                 size=size,
                 pretrained=pretrained,
@@ -61,12 +61,12 @@ class ModelBuilder:
                 interpolation = published.interpolation
             if pretrained:
                 size = size or published.size
-                mean, std = [*published.mean] if mean is None else mean, std or [*published.std]
+                mean = list(published.mean) if mean is None else mean
+                std = std or list(published.std)
         else:
             hashed = getattr(self.task.spec, "hashed", 0)
-            module = build_model(
-                section, (shape[0], size, size) if size else shape, classes, hashed
-            )
+            resized = (shape[0], size, size) if size else shape
+            module = build_model(section, resized, outputs, hashed)
         if size or channels not in (None, shape[0]) or (mean, std) != (None, None):
             adapt_inputs(
                 module,
@@ -104,6 +104,6 @@ class ModelBuilder:
     def _check(self, module: nn.Module, shape: Shape) -> None:
         with torch.no_grad():  # which also gives lazy layers their weights
             logits = module.eval()(torch.zeros(2, *shape))
-        if getattr(logits, "shape", None) != (wanted := (2, len(self.task.classes))):
+        if getattr(logits, "shape", None) != (wanted := (2, self.task.outputs)):
             found = tuple(logits.shape) if torch.is_tensor(logits) else type(logits).__name__
             raise ValueError(f"2 examples must give logits of shape {wanted}, not {found}")

@@ -14,7 +14,7 @@ from clients.data.images import ImageSpec
 from clients.models import zoo
 from clients.models.features import Features, cached_features
 from clients.models.tuning import freeze
-from clients.specs import Task
+from clients.tasks.base import Task
 from clients.training.plain import load_weights, seeded, weights_of
 from fl_app.config.names import flower_app
 from fl_app.config.schema import Config, Model
@@ -46,14 +46,16 @@ class ModelParts:
 
     @cached_property
     def base(self) -> Base:
-        if self._given or not self.task.classes:
-            return self._given or Base()
+        if self._given:
+            return self._given
+        if not self.task.has_data:
+            return Base()
         extractor = self._extractor()
         return Base(extractor=extractor) if extractor else Base(self.frozen_arrays())
 
     @cached_property
     def digest(self) -> str:
-        """Of the frozen arrays. Empty if there are none."""
+        """The digest of the frozen arrays. It is empty if there are none."""
         if self.base.extractor:
             return self.base.extractor.digest
         return digest(self.base.arrays) if self.base.arrays else ""
@@ -71,11 +73,12 @@ class ModelParts:
     def trained_part(self) -> tuple[nn.Module, Shape, set[str]]:
         """What clients train, the shape of its inputs, and the names of its frozen arrays."""
         if not (extractor := self.base.extractor):
-            return self._whole[0], self.task.spec.shape, self._whole[1]
-        shape, classes = (extractor.width,), len(self.task.classes)
+            whole, frozen = self._whole
+            return whole, self.task.spec.shape, frozen
         if extractor.head:
             with seeded(self.builder.seed):
-                module: nn.Module = nn.Linear(extractor.width, classes)
+                module: nn.Module = nn.Linear(extractor.width, self.task.outputs)
+            # Nest the layer, so that its arrays have the names that they have in the whole model.
             for name in reversed(extractor.head.split(".")):
                 module = nn.Sequential(OrderedDict({name: module}))
         else:
@@ -86,7 +89,7 @@ class ModelParts:
             load_weights(
                 module, starting_weights(self.section, self.task, module, extractor.digest)
             )
-        return module, shape, set()
+        return module, (extractor.width,), set()
 
     def assembled(self, weights: Weights) -> nn.Module:
         """The whole model, frozen part and all, with these trained weights."""
@@ -110,7 +113,7 @@ class ModelParts:
 
     @cached_property
     def _whole(self) -> tuple[nn.Module, set[str]]:
-        """The model or, under `model.backbone`, that backbone. And its frozen arrays' names."""
+        """The model (or `model.backbone`, if that is set), and the names of its frozen arrays."""
         section = self.section
         name = section.backbone or section.name
         module = self.builder.for_inputs(name)
@@ -125,7 +128,7 @@ class ModelParts:
         return module, frozen
 
     def _extractor(self) -> FeatureExtractor | None:
-        """Remembered on disk for a published model, which a second run then need not even load."""
+        """A published model's extractor is noted on disk, so a second run need not load it."""
         section = self.section
         if self.config.training.augment or not isinstance(self.task.spec, ImageSpec):
             return None

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from clients.data.examples import DataSet, Examples
+from clients.data.examples import Examples
 from clients.data.images import contrast_remarks
 from clients.data.names import listed
 from clients.data.splits import TEST_SHARE, Splits
-from clients.specs import InputSpec
 from clients.tables.mismatches import mismatch_remark
 from clients.tables.suspects import suspect_columns
 from fl_app.config.schema import Config, Data, Model, Training
@@ -26,17 +25,17 @@ _MOST_NAMES = 20
 
 
 def overview_of(config: Config, federation: Federation) -> Overview:
-    source = federation.source
+    source, task = federation.source, federation.task
     sizes = [len(rows) for rows in federation.rows]
-    facts = data_facts(config.data.name, source, federation.spec)
-    if source.classes:
+    facts = task.facts(config.data.name)
+    if task.has_data:
         training = f"{sum(sizes):,}" if any(sizes) else "the ClientApp's own"
         facts["Examples"] = f"{training} for training, {held_out_counts(federation.splits)}"
         if held := sum(map(len, federation.local_tests.values())):
             facts["Examples"] += f", {held:,} for the clients' local tests"
     facts |= federation_facts(config, federation.hierarchy)
     if any(sizes):
-        facts["Federation"] += f"; {_span(sizes)} examples each"
+        facts["Federation"] += f"; {_range_text(sizes)} examples each"
     if config.outliers and config.outliers.data:
         added = [len(share) - size for share, size in zip(federation.shares, sizes, strict=True)]
         facts["Outliers"] = (
@@ -44,7 +43,7 @@ def overview_of(config: Config, federation: Federation) -> Overview:
             f"{np.count_nonzero(added)} clients"
         )
     remarks = [*source.remarks, *federation.outlier_remarks]
-    if source.classes:
+    if task.has_data:
         remarks += _data_setting_remarks(config.data, federation)
         remarks += _example_remarks(federation)
     remarks += setting_remarks(config)
@@ -53,15 +52,6 @@ def overview_of(config: Config, federation: Federation) -> Overview:
         if earlier and earlier != list(source.classes):
             remarks.append("model.weights has other classes, so its last layer starts afresh.")
     return Overview(facts=facts, remarks=remarks)
-
-
-def data_facts(name: str | None, source: DataSet, spec: InputSpec) -> dict[str, str]:
-    if not source.classes:
-        return {"Data": "the ClientApp's own, with no test set at the server"}
-    return {
-        "Data": f"{name}, as {spec.describe()}",
-        "Classes": f"{len(source.classes)}: {listed(source.classes, _MOST_NAMES)}",
-    }
 
 
 def held_out_counts(splits: Splits) -> str:
@@ -143,7 +133,8 @@ def _data_setting_remarks(data: Data, federation: Federation) -> Iterator[str]:
     if source.owners is not None and drawn:
         yield (
             f"The {' and '.join(drawn)} examples come from all clients, with any wrong labels that "
-            "those have. Splits that you have checked make the defence and the accuracy surer."
+            "those have. Splits that you have checked make the defence and the "
+            f"{federation.task.metrics.main.name} surer."
         )
     if source.validation and data.validation != Data().validation:
         if data.validation:
@@ -175,27 +166,24 @@ def _example_remarks(federation: Federation) -> Iterator[str]:
     if trained and trained.are_images:
         yield from contrast_remarks(trained)
     parts = {"training": trained, "validation": splits.scoring, "test": splits.test}
-    for split, part in parts.items():
-        absent = np.setdiff1d(np.arange(len(source.classes)), part.labels)
-        if len(part) and len(absent):
-            yield f"No {split} example has the class {listed(source.classes[n] for n in absent)}."
-    yield from _repeats(federation)
+    yield from federation.task.remarks({split: part.labels for split, part in parts.items()})
+    yield from _leak_remarks(federation)
 
 
-def _repeats(federation: Federation) -> Iterator[str]:
+def _leak_remarks(federation: Federation) -> Iterator[str]:
     splits = federation.splits
-    seen = {digest for part in (*federation.shares, splits.scoring) for digest in _digests(part)}
-    if count := sum(digest in seen for digest in _digests(splits.test)):
+    seen = {row for part in (*federation.shares, splits.scoring) for row in _row_hashes(part)}
+    if count := sum(row in seen for row in _row_hashes(splits.test)):
         yield (
             f"{count:,} of the {len(splits.test):,} test examples are also among the training or "
-            "validation examples, which flatters the test accuracy."
+            f"validation examples, which flatters the test {federation.task.metrics.main.name}."
         )
 
 
-def _digests(examples: Examples) -> Iterator[int]:
+def _row_hashes(examples: Examples) -> Iterator[int]:
     return (hash(row.tobytes()) for piece in examples.pieces() for row in piece.inputs)
 
 
-def _span(values: Sequence[int]) -> str:
+def _range_text(values: Sequence[int]) -> str:
     low, high = min(values), max(values)
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"

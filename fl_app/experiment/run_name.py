@@ -15,16 +15,15 @@ _ROOT = Path(__file__).parents[2]
 
 
 def run_name(config: Config) -> str:
-    """For a run in a sweep."""
     settings = config.model_dump(mode="json", exclude={"workers": True, "data": {"dir"}})
-    names = (source := read_source(config.data)).classes
+    source = read_source(config.data)
     digest = json_digest(
         [
             settings,
             code_of(config),
             _own_source(),
-            data_of(config),
-            list(names),
+            _checksums(config),
+            list(source.classes),
             repr(source.train.stored.dtype),
         ]
     )
@@ -32,7 +31,7 @@ def run_name(config: Config) -> str:
     return f"{strategy}-seed{config.seed}-{digest[:10]}"
 
 
-def data_of(config: Config) -> list[int]:
+def _checksums(config: Config) -> list[int]:
     sources = (read_source(config.data), read_outliers(config))
     checksums = [source.checksum for source in sources if source]
     if config.model and config.model.weights:

@@ -15,7 +15,7 @@ from clients.data.examples import Examples, Indices
 from clients.memory import is_out_of_memory
 from clients.models.zoo import WeightsError
 from clients.seeds import derive, seed_from_system
-from clients.specs import Task
+from clients.tasks.base import Task
 from clients.training.devices import choose_device
 from clients.training.jobs import Job, Placed, Recipe
 from clients.training.trainer import Trainer
@@ -49,26 +49,25 @@ class Runtime:
         *,
         is_real: bool = False,
     ) -> None:
-        """With a `base`, the first weights and the frozen ones are somebody else's to fetch.
+        """Given a `base`, it fetches no weights itself, since another process has done that.
 
         `is_real` marks a deployed participant that is not rehearsing. Others know the config's
         seed, so all that it draws comes from the operating system instead.
         """
         self.is_real = is_real
         self.config, self.task, self.scoring = config, task, scoring
-        self.classes = len(task.classes)
         self.device, self.app = choose_device(config.device), flower_app(config.client)
         self.model_parts = ModelParts(config, task, self.device, base)
 
     @cached_property
     def trainer(self) -> Trainer:
-        """A run with no data has none: its ClientApp does all the computing."""
+        """Only for a task with data. Otherwise the ClientApp does all the computing."""
         module, shape, frozen = self.model_parts.trained_part()
         training = self.config.training
         return Trainer(
             module,
             shape,
-            self.classes,
+            self.task,
             self.device,
             batch_size=training.batch_size,
             stacked=training.stacked,
@@ -99,7 +98,7 @@ class Runtime:
         return self.trainer.place(self.model_parts.encode(examples))
 
     def parameters(self, model: Weights) -> Sequence[str]:
-        return self.trainer.parameters if self.classes else likely_parameters(model)
+        return self.trainer.parameters if self.task.has_data else likely_parameters(model)
 
     def recipe(self, request: RoundRequest) -> Recipe:
         training = self.config.training
@@ -171,11 +170,11 @@ class Runtime:
 def tried_runtime(
     config: Config, task: Task, scoring: Examples, base: Base | None = None, uses_cache: bool = True
 ) -> Runtime:
-    """One on the CPU whose model has been built, or an `InputError` that says why not."""
+    """Build a runtime and its model on the CPU, or raise an `InputError` that says what failed."""
     runtime = Runtime(config.model_copy(update={"device": "cpu"}), task, scoring, base)
     runtime.model_parts.uses_cache = uses_cache
     try:
-        if task.classes and not runtime.trainer.parameters:
+        if task.has_data and not runtime.trainer.parameters:
             raise ValueError("it has no parameter to train")
     except WeightsError as error:
         raise InputError(f"model: {error}") from error

@@ -126,17 +126,18 @@ def _read(name: str, options: ReadOptions, arguments: Mapping[str, Any]) -> Data
         return flower_datasets.read_flower_dataset(
             name.removeprefix(flower_datasets.PREFIX), options
         )
-    if Path(name).is_absolute() and Path(name).exists() and (files := table_files(Path(name))):
+    path = Path(name)
+    if path.is_absolute() and path.exists() and (files := table_files(path)):
         from clients.tables.reader import read_tables  # which imports pandas
 
         return read_tables(files, options)
-    if Path(name).is_absolute() and not (Path(name).exists() or is_data_code(name)):
+    if path.is_absolute() and not (path.exists() or is_data_code(name)):
         raise DataError(f"{name} does not exist")
     for_tables = ["label", "client", "drop", "categorical", "group", "time", "image"]
     if name not in medical.catalogue():
         for_tables.append("subset")
     if given := [key for key in for_tables if getattr(options, key)]:
-        cure = " A table's name ends in .csv, .xlsx or .parquet" if Path(name).is_file() else ""
+        cure = " A table's name ends in .csv, .xlsx or .parquet" if path.is_file() else ""
         raise DataError(f"data.{given[0]} is for tables, and {name} is none.{cure}")
     if name == "nsl-kdd":
         return DATA_SETS.load(name)(options.folder, options.reading)
@@ -144,9 +145,9 @@ def _read(name: str, options: ReadOptions, arguments: Mapping[str, Any]) -> Data
         return _from_code(name, options.folder, arguments)
     if name in medical.catalogue():
         return medical.read_medmnist(name, options)
-    if Path(name).is_dir():
-        return read_folder(Path(name), options)
-    return read_npz([Path(name)], options)
+    if path.is_dir():
+        return read_folder(path, options)
+    return read_npz([path], options)
 
 
 def _from_code(name: str, folder: Path, arguments: Mapping[str, Any]) -> DataSet:

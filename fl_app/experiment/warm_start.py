@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 
 from clients.data.names import listed
 from clients.models.zoo import heads_of
-from clients.specs import Task
 from clients.tables.spec import TableSpec
+from clients.tasks.base import Task
 from fl_app.config.schema import Model
 from fl_app.errors import InputError
 from fl_app.runs.migration import table_encoding
@@ -41,7 +41,10 @@ def earlier_encoding(section: Model | None) -> TableSpec | None:
 
 
 def starting_weights(section: Model, task: Task, module: "nn.Module", base: str = "") -> Weights:
-    """The stored arrays, but no head for other classes. `base` is a separate backbone's digest."""
+    """The stored arrays, without their last layer if that was trained for other labels.
+
+    `base` is the digest of a separate backbone.
+    """
     from safetensors.torch import load_file
 
     from clients.training.plain import weights_of
@@ -56,11 +59,11 @@ def starting_weights(section: Model, task: Task, module: "nn.Module", base: str 
     if notes.get("base", "") != (base or (digest(left_out) if left_out else "")):
         lacks = f"lacks {listed(left_out, 3)}" if left_out else "has another backbone"
         raise InputError(f"model.weights: {section.weights} {lacks}. Is it the same model?")
-    odd = [name for name in stored if name not in own or stored[name].shape != own[name].shape]
-    if odd or notes.get("classes", list(task.classes)) != list(task.classes):
+    misfits = [name for name in stored if name not in own or stored[name].shape != own[name].shape]
+    if misfits or notes.get("classes", list(task.classes)) != list(task.classes):
         prefixes = tuple(f"{name}." if name else "" for name in heads_of(module))
         head = [name for name in stored if name.startswith(prefixes)]
-        if others := [name for name in odd if name not in head]:
+        if others := [name for name in misfits if name not in head]:
             raise InputError(f"model.weights: {listed(others, 3)} in it do not fit this model")
         return {name: values for name, values in stored.items() if name not in head}
     return stored

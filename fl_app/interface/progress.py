@@ -104,7 +104,7 @@ class Watcher:
                 self.say(f"{which}  failed: {error}")
                 return
             summary = folder.summary()
-            self.say(f"{which}  {main_figures(summary)}")
+            self.say(f"{which}  {main_figures(summary, folder.config)}")
             for warning in summary["warnings"]:
                 self.say(f"  Warning: {warning}")
 

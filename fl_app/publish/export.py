@@ -31,8 +31,8 @@ def export(
 ) -> Path:
     """The ending of `out` chooses the format. `best` and `client` are as in `load_model`."""
     file = Path(out).expanduser()
-    write = {".onnx": _onnx, ".pt2": _pt2}.get(file.suffix.lower())
-    if file.is_dir() or not write:
+    suffix = file.suffix.lower()
+    if file.is_dir() or suffix not in (".onnx", ".pt2"):
         raise InputError(f"--out: {file} must be the name of an .onnx or a .pt2 file")
     model = load_model(folder, best=best, client=client)
     make_writable_folder(file.parent)
@@ -42,13 +42,16 @@ def export(
         # The exporters talk at length about their own passes, also when all goes well.
         logging.disable(logging.ERROR)
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), seeded(0):
-            content = write(_traced(model), notes)
+            if suffix == ".onnx":
+                content = _onnx(_traced(model), notes, model.task.answers_name)
+            else:
+                content = _pt2(_traced(model), notes)
     except Exception as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         cure = "hedgerow.load_model runs any"
-        if write is _onnx:
+        if suffix == ".onnx":
             cure = f".pt2 takes more kinds of model, and {cure}"
         raise InputError(
             f"this model cannot be exported as {file.suffix} ({describe(cause):.200}). {cure}"
@@ -79,9 +82,9 @@ def _pt2(program: ExportedProgram, notes: dict[str, str]) -> bytes:
     return content.getvalue()
 
 
-def _onnx(program: ExportedProgram, notes: dict[str, str]) -> bytes:
+def _onnx(program: ExportedProgram, notes: dict[str, str], output_name: str) -> bytes:
     converted = torch.onnx.export(
-        program, input_names=["inputs"], output_names=["probabilities"], dynamo=True, verbose=False
+        program, input_names=["inputs"], output_names=[output_name], dynamo=True, verbose=False
     )
     assert converted
     proto = converted.model_proto

@@ -1,4 +1,4 @@
-"""Loads one of a run's models, with all that stands between raw inputs and class names."""
+"""Loads one of a run's models, with all that stands between raw inputs and its answers."""
 
 import csv
 import os
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from clients.data.names import listed, position_of
-from clients.specs import Task, no_examples
+from clients.specs import no_examples
+from clients.tasks.base import Task
 from fl_app.errors import InputError
 from fl_app.experiment.model_parts import Base
 from fl_app.experiment.runtime import tried_runtime
@@ -16,12 +17,15 @@ from fl_app.publish.preprocessing import preprocessing_for
 from fl_app.runs.code import with_kept_code
 from fl_app.runs.files import as_it_was
 from fl_app.runs.folder import RunFolder, read_tensors
-from fl_app.runs.migration import input_spec
+from fl_app.runs.migration import stored_task
 from strategies.arrays import fits
 
 
 class PublishedModel(nn.Module):
-    """From raw inputs to a probability for each of `classes`. `inputs` says what it takes."""
+    """From raw inputs, as `inputs` describes them, to the task's answers.
+
+    A classifier gives a probability for each of `classes`.
+    """
 
     bias: Tensor
 
@@ -33,10 +37,10 @@ class PublishedModel(nn.Module):
         self.register_buffer("bias", torch.tensor(bias, dtype=torch.float32))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.classify(self.preprocessing(torch.as_tensor(inputs)).contiguous())
+        return self.answer(self.preprocessing(torch.as_tensor(inputs)).contiguous())
 
-    def classify(self, prepared: Tensor) -> Tensor:
-        return (self.network(prepared).float() + self.bias).softmax(1)
+    def answer(self, prepared: Tensor) -> Tensor:
+        return self.task.answers(self.network(prepared).float() + self.bias)
 
 
 def load_model(
@@ -45,8 +49,8 @@ def load_model(
     """The last round's model, the `best` by validation, or that `client`'s personal one."""
     run = RunFolder.open(Path(folder))
     weights, notes = read_tensors(run.model_file)
-    task = Task(classes=notes["classes"], spec=input_spec(notes))
-    if not task.classes:
+    task = stored_task(notes)
+    if not task.has_data:
         raise InputError(
             f"{run.path} had no data of its own, so its inputs and classes are unknown"
         )

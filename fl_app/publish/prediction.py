@@ -70,19 +70,14 @@ def predict(
         origins, inputs = _read(files, model, options)
     batch_size = max(1, _VALUES_AT_ONCE // inputs.prepared[0].size)
     batches = torch.from_numpy(inputs.prepared).split(batch_size)
-    chances = np.full((len(origins), len(model.classes)), np.nan)
+    answers = np.full((len(origins), model.task.outputs), np.nan)
     is_answered = np.array(inputs.skipped) == ""
     with torch.no_grad(), seeded(0):
         # A model may change its input in place, and that could be the caller's own array.
-        answers = [model.classify(batch.clone()) for batch in batches]
-    chances[is_answered] = torch.cat(answers).numpy()
-    classes = [
-        f"skipped: {why}" if why else model.classes[label]
-        for label, why in zip(chances.argmax(axis=1), inputs.skipped, strict=True)
-    ]
-    likeliest = {"class": classes, "probability": chances.max(axis=1)}
-    each = {f"p({name})": chances[:, n] for n, name in enumerate(model.classes)}
-    return pd.DataFrame(origins.to_dict("list") | likeliest | each, origins.index)
+        answered = [model.answer(batch.clone()) for batch in batches]
+    answers[is_answered] = torch.cat(answered).numpy()
+    columns = model.task.decode(answers, inputs.skipped)
+    return pd.DataFrame(origins.to_dict("list") | columns, origins.index)
 
 
 def _read(given: Any, model: PublishedModel, options: ReadOptions) -> tuple[pd.DataFrame, _Inputs]:
@@ -90,7 +85,7 @@ def _read(given: Any, model: PublishedModel, options: ReadOptions) -> tuple[pd.D
     spec = model.task.spec
     if isinstance(given, pd.DataFrame | np.ndarray):
         if isinstance(spec, ImageSpec):
-            raise InputError("the run classifies image files, and not rows")
+            raise InputError("the model reads image files, and not rows")
         if isinstance(given, pd.DataFrame) and isinstance(spec, TableSpec):
             inputs = _from_table(table_of(given, "the DataFrame"), spec, options)
         else:
@@ -99,7 +94,7 @@ def _read(given: Any, model: PublishedModel, options: ReadOptions) -> tuple[pd.D
         return pd.DataFrame(index=index), inputs
     paths = [Path(file) for file in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not paths:
-        raise InputError("there is nothing to classify")
+        raise InputError("there is nothing to predict from")
     if isinstance(spec, ImageSpec):
         return pd.DataFrame({"file": list(map(printable, paths))}), _from_images(paths, model, spec)
     origins, prepared, skipped = [], [], []
@@ -140,13 +135,13 @@ def _array_in(file: Path, spec: InputSpec) -> NDArray[Any]:
             return np.lib.format.read_array(stream)
     except (OSError, ValueError) as error:
         raise DataError(
-            f"the run classifies {spec.describe()}, and {file} is none ({error})"
+            f"the model reads {spec.describe()}, and {file} is none ({error})"
         ) from error
 
 
 def _from_array(array: NDArray[Any], spec: InputSpec) -> _Inputs:
     if not len(array):
-        raise DataError("there is nothing to classify")
+        raise DataError("there is nothing to predict from")
     if isinstance(spec, TableSpec):
         array = as_table(array)
         _warn(odd_cells(spec, array, 1 + np.arange(len(array))))
@@ -160,7 +155,7 @@ def _from_table(table: Table, spec: TableSpec, options: ReadOptions) -> _Inputs:
     skipped = np.select(list(reasons.values()), list(reasons), "")
     skip(table, reasons)
     if not len(table.frame):
-        raise DataError("there is nothing to classify")
+        raise DataError("there is nothing to predict from")
     rows, _ = Columns([table]).rows(spec.reading, options.decimal)
     _warn([*table.remarks, *odd_cells(spec, rows, 1 + np.flatnonzero(skipped == ""))])
     return _Inputs(_encoded(rows, spec), skipped.tolist())

@@ -1,5 +1,6 @@
 """Figures that set methods and conditions side by side."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,15 +23,16 @@ from fl_app.report.style import (
 )
 from fl_app.report.tables import who_is_kept
 
-_MOST_PANELS, _MOST_LABELLED_CLASSES = 24, 20
+_MOST_PANELS = 24
 
 
 def curves_by_round(study: Study) -> Iterator[Exhibit]:
-    caption = "Lines are means over seeds. Bands run from the lowest seed to the highest."
-    caption *= any(len(cell.runs) > 1 for cell in study.cells)
-    if "accuracy" in study.table:
-        figure = _curves(study, "accuracy", "Test accuracy, %", scale=100)
-        yield Exhibit("accuracy", "Accuracy by round", caption, figure)
+    metric, caption = study.metrics.main, ""
+    if any(len(cell.runs) > 1 for cell in study.cells):
+        caption = "Lines are means over seeds. Bands run from the lowest seed to the highest."
+    if metric.key in study.table:
+        figure = _curves(study, metric.key, metric.with_unit(f"Test {metric.name}"), metric.scale)
+        yield Exhibit(metric.key, f"{metric.title} by round", caption, figure)
     for number, name in enumerate(study.client_metrics, start=1):
         figure = _curves(study, name, f"{name}, mean over clients", scale=1)
         yield Exhibit(f"metric-{number}", f"{name} by round", caption, figure)
@@ -39,7 +41,7 @@ def curves_by_round(study: Study) -> Iterator[Exhibit]:
 def _curves(study: Study, key: str, label: str, scale: float) -> Figure:
     conditions = study.conditions[:_MOST_PANELS]
     columns = {1: 1, 2: 2, 4: 2}.get(len(conditions), 3)
-    rows = -(-len(conditions) // columns)
+    rows = math.ceil(len(conditions) / columns)
     figure = Figure((WIDTH, 1.0 + (3.0 if rows == 1 else 2.2) * rows))
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, condition in zip(panels.flat, conditions, strict=False):
@@ -47,16 +49,15 @@ def _curves(study: Study, key: str, label: str, scale: float) -> Figure:
             curves = [
                 run.rounds.set_index("round").reindex(columns=[key]) for run in cell.runs.values()
             ]
-            seeds, tint = (
-                scale * pd.concat(curves, axis=1).astype(float).dropna(how="all"),
-                colour(study.methods.index(cell.method)),
-            )
+            seeds = scale * pd.concat(curves, axis=1).astype(float).dropna(how="all")
+            tint = colour(study.methods.index(cell.method))
             marker = "o" if len(seeds) < 3 else None
             axes.plot(seeds.mean(axis=1), color=tint, lw=1.6, marker=marker)
             axes.fill_between(
                 seeds.index, seeds.min(axis=1), seeds.max(axis=1), color=tint, alpha=0.16, lw=0
             )
-        axes.set_title(wrapped(condition, 110 // columns) * (len(conditions) > 1))
+        if len(conditions) > 1:
+            axes.set_title(wrapped(condition, 110 // columns))
         count_rounds(axes, max(len(cell.first.rounds) for cell in study.under(condition)))
         axes.grid(axis="y", alpha=0.25)
     for axes in panels[:, 0]:
@@ -67,25 +68,26 @@ def _curves(study: Study, key: str, label: str, scale: float) -> Figure:
     return figure
 
 
-def accuracy_by_condition(study: Study) -> Iterator[Exhibit]:
-    if len(study.conditions) < 3 or "accuracy" not in study.table:
+def score_by_condition(study: Study) -> Iterator[Exhibit]:
+    table, metric = study.table, study.metrics.main
+    if len(study.conditions) < 3 or metric.key not in table:
         return
-    table, title = study.table, "Accuracy by condition"
+    title, label = f"{metric.title} by condition", metric.with_unit(f"Test {metric.name}")
     if len(study.methods) >= 3:
-        grid = table.pivot(index="method", columns="condition", values="accuracy")
-        values = 100 * grid.loc[study.methods, study.conditions].to_numpy()
+        grid = table.pivot(index="method", columns="condition", values=metric.key)
+        values = metric.scale * grid.loc[study.methods, study.conditions].to_numpy()
         figure = Figure((WIDTH, 2.2 + 0.32 * len(study.methods)))
-        _heat_map(figure.subplots(), values, study.methods, study.conditions, form=".1f")
-        yield Exhibit("heat-map", title, "Test accuracy in %, over the last five rounds.", figure)
+        heat_map(figure.subplots(), values, study.methods, study.conditions, f".{metric.digits}f")
+        yield Exhibit("heat-map", title, f"{label}, over the last five rounds.", figure)
         return
     figure = Figure((WIDTH, 1.4 + 0.36 * len(study.conditions)))
     axes, heights = figure.subplots(), table["condition"].map(study.conditions.index)
     for position, method in enumerate(study.methods):
         own = table["method"] == method
-        spread = 100 * table["spread"][own].fillna(0) if "spread" in table else None
+        spread = metric.scale * table["spread"][own].fillna(0) if "spread" in table else None
         shift = 0.25 * (position - (len(study.methods) - 1) / 2)
         axes.errorbar(
-            100 * table["accuracy"][own],
+            metric.scale * table[metric.key][own],
             heights[own] + shift,
             xerr=spread,
             fmt="o",
@@ -93,10 +95,10 @@ def accuracy_by_condition(study: Study) -> Iterator[Exhibit]:
         )
     caption = "Dots are means of the last five rounds, and bars one standard deviation over seeds."
     if "paper_accuracy" in table:
-        axes.plot(100 * table["paper_accuracy"], heights, "x", color=INK)
+        axes.plot(metric.scale * table["paper_accuracy"], heights, "x", color=INK)
         caption += " Crosses are the paper's figures, at the paper's own setting."
     axes.set_yticks(range(len(study.conditions)), [wrapped(c, 50) for c in study.conditions])
-    axes.set(xlabel="Test accuracy, %", ylim=(len(study.conditions) - 0.5, -0.5))
+    axes.set(xlabel=label, ylim=(len(study.conditions) - 0.5, -0.5))
     axes.grid(alpha=0.25)
     legend(figure, study.methods, with_paper="paper_accuracy" in table)
     yield Exhibit("conditions", title, caption, figure)
@@ -122,52 +124,12 @@ def clients_kept(study: Study) -> Iterator[Exhibit]:
     yield Exhibit("kept", "Who was kept", caption, figure)
 
 
-def recall_by_class(study: Study) -> Iterator[Exhibit]:
-    if "recall" not in study.headline.first.rounds:
-        return
-    classes = study.headline.first.manifest["classes"]
-    cells = study.cells if len(study.cells) <= 12 else study.under(study.headline.condition)
-    cells = [cell for cell in cells if cell.first.manifest["classes"] == classes]
-    recalls = [
-        [run.rounds["recall"].dropna().iloc[-1] for run in cell.runs.values()] for cell in cells
-    ]
-    values = 100 * np.array([np.array(seeds, dtype=float).mean(axis=0) for seeds in recalls])
-    many = len({cell.condition for cell in cells}) > 1
-    names = [f"{cell.method}, {cell.condition}" if many else cell.method for cell in cells]
-    figure = Figure((WIDTH, 1.2 + 0.36 * len(cells)))
-    labelled = len(classes) <= _MOST_LABELLED_CLASSES
-    _heat_map(figure.subplots(), values, names, classes if labelled else [], ".0f", (0, 100))
-    caption = "The share of each class's test examples that the last model gets right, in %."
-    if not many:
-        caption += f" With {cells[0].condition}."
-    yield Exhibit("recall", "Recall by class", caption, figure)
-
-
-def confusion_matrix(study: Study) -> Iterator[Exhibit]:
-    cell = study.headline
-    if "confusion" not in cell.first.rounds:
-        return
-    counts = np.array(cell.first.rounds["confusion"].dropna().iloc[-1])
-    classes = cell.first.manifest["classes"]
-    labelled = len(classes) <= _MOST_LABELLED_CLASSES
-    figure = Figure((WIDTH, 1.4 + 0.36 * min(len(classes), _MOST_LABELLED_CLASSES)))
-    axes, names = figure.subplots(), classes if labelled else []
-    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
-    _heat_map(axes, shares, names, names, ",", (0, 1), shown=counts)
-    axes.set(xlabel="Predicted class", ylabel="True class")
-    caption = (
-        f"Test examples under the last model of {cell.method}, with {cell.condition} and seed "
-        f"{cell.first.config.seed}. The shade is their share of the row."
-    )
-    yield Exhibit("confusion", "Confusion matrix", caption, figure)
-
-
-def _heat_map(
+def heat_map(
     axes: Axes,
     values: NDArray[np.float64],
     rows: Sequence[str],
     columns: Sequence[str],
-    form: str,
+    number_format: str,
     limits: tuple[float | None, float | None] = (None, None),
     shown: NDArray[np.int64] | None = None,
 ) -> None:
@@ -186,7 +148,7 @@ def _heat_map(
     axes.set_xticks(
         range(len(columns)),
         names,
-        rotation=40 * slanted,
+        rotation=40 if slanted else 0,
         ha="right" if slanted else "center",
         rotation_mode="anchor",
     )
@@ -194,4 +156,4 @@ def _heat_map(
     for (row, column), value in np.ndenumerate(values if shown is None else shown):
         if not np.isnan(value):
             tint = "white" if depths[row, column] > 0.55 else INK
-            axes.text(column, row, f"{value:{form}}", ha="center", va="center", color=tint)
+            axes.text(column, row, f"{value:{number_format}}", ha="center", va="center", color=tint)

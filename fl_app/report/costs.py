@@ -1,4 +1,4 @@
-"""Accuracy against what it cost: bytes at each tier, and simulated time on the links."""
+"""The main metric against what it cost: bytes at each tier, and simulated time on the links."""
 
 from collections.abc import Iterator
 
@@ -16,14 +16,15 @@ _AXES = {
 _WIDE_RANGE = 8
 
 
-def accuracy_by_cost(study: Study) -> Iterator[Exhibit]:
+def score_by_cost(study: Study) -> Iterator[Exhibit]:
+    metric = study.metrics.main
     cells = study.under(study.headline.condition) if len(study.methods) > 1 else study.cells[:12]
     curves = [
-        pd.concat([run.costs.assign(accuracy=run.rounds["accuracy"]) for run in cell.runs.values()])
+        pd.concat([run.costs.assign(score=run.rounds[metric.key]) for run in cell.runs.values()])
         .astype(float)
         .groupby(level=0)
         .mean()
-        .dropna(subset="accuracy")
+        .dropna(subset="score")
         for cell in cells
     ]
     keys = [key for key in COSTS if any(curve[key].any() for curve in curves)]
@@ -37,16 +38,17 @@ def accuracy_by_cost(study: Study) -> Iterator[Exhibit]:
             if curve[key].any():
                 marker = "o" if len(curve) < 3 else None
                 axes.plot(
-                    curve[key], 100 * curve["accuracy"], color=colour(position), marker=marker
+                    curve[key], metric.scale * curve["score"], color=colour(position), marker=marker
                 )
                 ends.append(curve[key].max())
+        axes.set_xlabel(_AXES[key])
         if max(ends) > _WIDE_RANGE * min(ends):
+            axes.set_xlabel(f"{_AXES[key]}, log scale")
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:,g}")
             axes.xaxis.set_minor_formatter("")
-        axes.set_xlabel(_AXES[key] + ", log scale" * (axes.get_xscale() == "log"))
         axes.grid(alpha=0.25)
-    panels[0].set_ylabel("Test accuracy, %")
+    panels[0].set_ylabel(metric.with_unit(f"Test {metric.name}"))
     legend(figure, [cell.method if len(study.methods) > 1 else cell.condition for cell in cells])
     links = study.headline.first.config.network
     caption = (
@@ -54,4 +56,4 @@ def accuracy_by_cost(study: Study) -> Iterator[Exhibit]:
         f"computing, and assumes {links.client.mbps:g} Mbit/s at each client, {links.edge.mbps:g} "
         f"at each edge and {links.server.mbps:g} at the global server."
     )
-    yield Exhibit("cost", "Accuracy by cost", caption, figure)
+    yield Exhibit("cost", f"{metric.title} by cost", caption, figure)

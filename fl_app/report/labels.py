@@ -42,7 +42,7 @@ class Labels:
 
 
 def label(configs: Sequence[Config], is_real: bool = False) -> Labels:
-    """Of real data nobody knows that it has no attackers."""
+    """With `is_real`, no name says "no attackers", since nobody knows that of real data."""
     flats = [compared_settings(config) for config in configs]
     if len({flat["topology.tiers"] for flat in flats}) > 1:
         flats = list(map(_as_if_at_edges, flats))
@@ -64,8 +64,10 @@ def label(configs: Sequence[Config], is_real: bool = False) -> Labels:
             method = [*owners, *(key for key in method if key not in owners)]
         condition = _words(["attack.name", *(key for key in shown if key not in method)], flat)
         if "attack.name" not in flat and ("attack.name" in keys or not condition):
-            real = "no simulated attack" if "attack.name" in keys else "the data as it is"
-            condition = ", ".join(filter(None, [real if is_real else "no attackers", condition]))
+            clean = "no attackers"
+            if is_real:
+                clean = "no simulated attack" if "attack.name" in keys else "the data as it is"
+            condition = f"{clean}, {condition}" if condition else clean
         names.append((condition, _words(method, flat) or (config.edge or config.server).label))
     if len({config.topology.edges for config in configs} - {0}) == 1:  # flat or tiered says it all
         unnamed = [key for key in unnamed if key != "topology.edges"]
@@ -80,18 +82,20 @@ def _as_if_at_edges(flat: Flat) -> Flat:
 
 
 def _redundant(keys: list[str], flats: Sequence[Flat]) -> list[str]:
-    """Those that tell no more runs apart, once the more telling keys are named."""
+    """The keys that tell no further runs apart, once the more important ones are named."""
     groups: list[tuple[str, ...]] = [() for _ in flats]
     redundant = []
-    for key in sorted(keys, key=lambda key: (not _is_telling(key, keys), key.startswith(_METHOD))):
+    for key in sorted(
+        keys, key=lambda key: (not _is_always_named(key, keys), key.startswith(_METHOD))
+    ):
         finer = [(*group, repr(flat.get(key))) for group, flat in zip(groups, flats, strict=True)]
-        if len(set(finer)) == len(set(groups)) and not _is_telling(key, keys):
+        if len(set(finer)) == len(set(groups)) and not _is_always_named(key, keys):
             redundant.append(key)
         groups = finer
     return redundant
 
 
-def _is_telling(key: str, varied: list[str]) -> bool:
+def _is_always_named(key: str, varied: list[str]) -> bool:
     if key.startswith("server.") and {"edge.name", "topology.tiers"}.intersection(varied):
         return False  # naming both tiers' chains makes labels that nobody reads
     always = ("attack.", "outliers.", "topology.tiers", "topology.edge_rounds")
@@ -113,7 +117,7 @@ def compared_settings(config: Config) -> Flat:
 
 
 def _owner(key: str, flat: Flat) -> Any:
-    """An option differs only between runs that name the same component."""
+    """The component whose option this key is, if any. Options are compared only within one."""
     section, _, option = key.rpartition(".")
     is_component = section in _COMPONENTS or section.endswith(".then")
     is_option = is_component and option != "name" and key not in _ATTACK_DEFAULTS
@@ -140,7 +144,8 @@ def _words(keys: Sequence[str], flat: Flat) -> str:
             case "topology.tiers":
                 words.append(value)
             case "topology.edge_rounds":
-                words += [f"{value} edge round{'s' * (value > 1)}"] * bool(flat["topology.edges"])
+                if flat["topology.edges"]:
+                    words.append(counted(value, "edge round"))
             case "calibrate":
                 words.append("calibrated" if value else "uncalibrated")
             case _ if key.endswith(".then.name"):
@@ -154,6 +159,10 @@ def _words(keys: Sequence[str], flat: Flat) -> str:
     if len(words) > 1 and keys[0].endswith(".name") and flat.get(keys[0]):
         return f"{words[0]} ({', '.join(words[1:])})"
     return ", ".join(words)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _percent(share: float) -> str:

@@ -11,9 +11,9 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from clients.data.names import listed
-from fl_app.report import comparisons, costs, run_figures, sites
+from fl_app.report import classes, comparisons, costs, run_figures, sites
 from fl_app.report.drawing import fonts_for, save
-from fl_app.report.labels import short
+from fl_app.report.labels import counted, short
 from fl_app.report.study import Study
 from fl_app.report.style import RC
 from fl_app.report.tables import TEXT_COLUMNS, display_rows, sentence, write_tables
@@ -26,13 +26,13 @@ from fl_app.runs.resuming import edited_settings
 _MOST_WARNINGS, _MOST_SITES = 20, 20
 _FIGURES = (
     comparisons.curves_by_round,
-    comparisons.accuracy_by_condition,
+    comparisons.score_by_condition,
     run_figures.dropped_clients,
     comparisons.clients_kept,
-    costs.accuracy_by_cost,
-    comparisons.recall_by_class,
-    comparisons.confusion_matrix,
-    run_figures.client_classes,
+    costs.score_by_cost,
+    classes.recall_by_class,
+    classes.confusion_matrix,
+    classes.client_classes,
     run_figures.circuit_diagram,
 )
 
@@ -51,9 +51,12 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
     settings = run.config.model_dump(mode="json", exclude={"data": {"dir"}})
     run_name = f"{study.headline.method}, {study.headline.condition}, seed {run.config.seed}"
     # Among simulated runs, the comparison comes first, and one run's clients are a detail.
-    leads = len(study.runs) == 1 or study.is_real
-    whose = f"In the run of {run_name}: " * (len(study.runs) > 1)
-    excluded = [whose + line for line in sites.exclusions(run) if leads]
+    excluded = []
+    if len(study.runs) == 1:
+        excluded = sites.exclusions(run)
+    elif study.is_real:
+        excluded = [f"In the run of {run_name}: {line}" for line in sites.exclusions(run)]
+    headline, problems, remarks = sentence(study), _warnings(study), _remarks(study)
     findings, site_rows = sites.local_results(run), sites.site_rows(run)
     html = (
         Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -61,13 +64,15 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
         .render(
             subject=_subject(study),
             excluded=excluded,
-            sentence=sentence(study),
-            warnings=_warnings(study),
-            rows=[row[len(study.conditions) == 1 :] for row in rows],  # the headline has it
+            sentence=headline,
+            warnings=problems,
+            metrics=study.metrics,
+            # With one condition its column is left out, since the headline names it.
+            rows=rows if len(study.conditions) > 1 else [row[1:] for row in rows],
             has_drops=run.clients["rounds_dropped"].any(),
             winners=[study.cells.index(cell) for cell in study.winners],
             baseline="each condition's first method" if len(study.methods) > 1 else "the first row",
-            remarks=_remarks(study),
+            remarks=remarks,
             findings=findings,
             sites=site_rows,
             most_sites=_MOST_SITES,
@@ -83,13 +88,16 @@ def write_report(folders: Sequence[RunFolder], page: Path, console: Console | No
     )
     write_atomically(page, html)
     if console:
-        lines = _aligned([row[:4] for row in rows]) if len(study.cells) > 1 else []
-        if findings and len(study.runs) == 1 and len(site_rows) <= _MOST_SITES + 1:
+        lines = ["", *excluded, ""] if excluded else [""]
+        if len(study.cells) > 1:
+            lines += _aligned([row[:4] for row in rows])
+        if len(study.runs) > 1:
+            findings = []
+        if findings and len(site_rows) <= _MOST_SITES + 1:
             shown = [n for n, title in enumerate(site_rows[0]) if title != "Reason"]
             lines += _aligned([[row[n] for n in shown] for row in site_rows], text_columns=1)
-        alarms = [f"Warning: {warning}" for warning in _warnings(study)]
-        said = [sentence(study), *findings * (len(study.runs) == 1), *_remarks(study), *alarms]
-        for line in ("", *excluded, *[""] * bool(excluded), *lines, *said, f"Report: {page}"):
+        lines += [headline, *findings, *remarks, *(f"Warning: {text}" for text in problems)]
+        for line in (*lines, f"Report: {page}"):
             console.print(line)
     return page
 
@@ -101,7 +109,7 @@ def _subject(study: Study) -> str:
             short(run.data_name),
             f"{len(run.clients):,} clients",
             tiers_of(run.config.topology.edges),
-            f"{run.config.rounds} round{'s' * (run.config.rounds > 1)}",
+            counted(run.config.rounds, "round"),
         )
         for run in study.runs
     ]
@@ -120,13 +128,14 @@ def _warnings(study: Study) -> list[str]:
         )
     for cell in study.cells:
         for seed, run in cell.runs.items():
-            name = f"{cell.method}, {cell.condition}, seed {seed}: " * (len(study.runs) > 1)
+            name = f"{cell.method}, {cell.condition}, seed {seed}: " if len(study.runs) > 1 else ""
             problems = [text for text in run.summary["warnings"] if text != run.summary["error"]]
             if edits := edited_settings(run.folder):
                 problems.append(f"config.yaml was edited after the run: {listed(edits, 3)}.")
             found += [name + text for text in problems]
-    rest = len(found) - _MOST_WARNINGS
-    return found[:_MOST_WARNINGS] + [f"{rest} more are in the runs' summary.json."] * (rest > 0)
+    if (rest := len(found) - _MOST_WARNINGS) > 0:
+        return [*found[:_MOST_WARNINGS], f"{rest} more are in the runs' summary.json."]
+    return found
 
 
 def _overview(study: Study) -> Overview:

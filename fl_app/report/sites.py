@@ -9,16 +9,20 @@ import pandas as pd
 
 from clients.data.names import listed
 from edge.messages import Drop
+from fl_app.report.labels import counted
 from fl_app.report.study import Run
-from fl_app.runs.clients_table import ACCURACIES, main_drop
+from fl_app.report.tables import texts_of
+from fl_app.runs.clients_table import main_drop
 from fl_app.runs.diagnosis import WarningCode
 from strategies.codes import WORDING, Code
 
 _MOST_NAMED, _MOST_REASONS = 5, 3
 _LATELY = 3
 """A client dropped in this many last rounds is excluded, however well it began."""
-_LEVEL, _FEW = 0.005, 20
-_TITLES = {"accuracy": "Published", "personal_accuracy": "Personal", "alone_accuracy": "Alone"}
+_LEAST_GAIN = 0.005
+"""A smaller difference counts as neither a gain nor a loss."""
+_FEW_EXAMPLES = 20
+_TITLES = ("Published", "Personal", "Alone")
 _KIND_NAMES: dict[str, str] = {
     Code.FAILED: "failed",
     Code.NO_QUORUM: "no quorum",
@@ -49,7 +53,7 @@ def exclusions(run: Run) -> list[str]:
     out, total = excluded(run), len(run.clients)
     if len(out) <= _MOST_NAMED:
         return [
-            f"C{_called(row['name'])[1:]} was excluded in {row['rounds_dropped']} of "
+            f"{_called(row['name'], 'Client')} was excluded in {row['rounds_dropped']} of "
             f"{row['rounds_dropped'] + row['rounds_kept']} rounds. "
             f"Reason: {row['reason'] or 'none given'}.{_doubt(run, row)}"
             for row in out.to_dict("records")
@@ -66,27 +70,32 @@ def exclusions(run: Run) -> list[str]:
 
 def local_results(run: Run) -> list[str]:
     """The worst site, and who gained."""
-    tested = run.clients.dropna(subset=list(ACCURACIES))
+    metric = run.metrics.main
+    tested = run.clients.dropna(subset=list(run.metrics.local))
     if (kept := tested.drop(excluded(run).index, errors="ignore")).empty:
         return []
-    worst = kept.sort_values("accuracy", kind="stable").iloc[0]
-    aside = ", leaving aside the excluded" * (len(kept) < len(tested))
+    worst = kept.sort_values(metric.key, kind="stable").iloc[0]
+    published, personal, alone = (metric.text(worst[key]) for key in run.metrics.local)
+    aside = ", leaving aside the excluded" if len(kept) < len(tested) else ""
     found = [
-        f"The published model does worst at {_called(worst['name'])}{aside}: "
-        f"{worst['accuracy']:.1%} on its local test, against "
-        f"{worst['personal_accuracy']:.1%} once fine-tuned there and {worst['alone_accuracy']:.1%} "
-        "for a model trained there alone."
+        f"The published model does worst at {_called(worst['name'])}{aside}: {published} on its "
+        f"local test, against {personal} once fine-tuned there and {alone} for a model trained "
+        "there alone."
     ]
-    gains = _gain(kept).sort_values(ascending=False, kind="stable")
+    gains = _gain(run, kept).sort_values(ascending=False, kind="stable")
 
     def told(client: int, gain: float) -> str:
         facts = run.manifest["clients"][client]
-        name, count = facts.get("name"), facts.get("local_test", _FEW)
-        few = f" on only {count} example{'s' * (count > 1)}" * (count < _FEW)
-        return f"{f'“{name}”' if name else f'client {client}'} by {100 * abs(gain):.1f}{few}"
+        name = f"“{facts['name']}”" if facts.get("name") else f"client {client}"
+        text = f"{name} by {metric.number(abs(gain))}"
+        count = facts.get("local_test", _FEW_EXAMPLES)
+        return f"{text} on only {counted(count, 'example')}" if count < _FEW_EXAMPLES else text
 
     parts = []
-    for verb, own in (("gained", gains[gains > _LEVEL]), ("lost", gains[gains < -_LEVEL][::-1])):
+    for verb, own in (
+        ("gained", gains[gains > _LEAST_GAIN]),
+        ("lost", gains[gains < -_LEAST_GAIN][::-1]),
+    ):
         names = listed(starmap(told, own.items()), 3)
         parts.append(f"{len(own):,} {verb} ({names})" if len(own) else f"none {verb}")
     return [
@@ -99,7 +108,9 @@ def local_results(run: Run) -> list[str]:
 def site_rows(run: Run) -> list[list[str]]:
     """The header, and then the clients: the most dropped first, and then the worst served."""
     facts = pd.DataFrame(run.manifest["clients"])
-    order = ["is_out", "accuracy", "rounds_dropped"]
+    metric = run.metrics.main
+    local = dict(zip(_TITLES, run.metrics.local, strict=True))
+    order = ["is_out", metric.key, "rounds_dropped"]
     clients = run.clients.assign(is_out=run.clients.index.isin(excluded(run).index))
     clients = clients.sort_values(order, ascending=[False, True, False], kind="stable")
     role = facts["malicious"].map({True: " (attacker)", False: ""})
@@ -108,11 +119,11 @@ def site_rows(run: Run) -> list[list[str]]:
         "Dropped": clients["rounds_dropped"].astype(str)
         + " of "
         + (clients["rounds_dropped"] + clients["rounds_kept"]).astype(str),
-        **{title: _texts(100 * clients[key], ".1f") for key, title in _TITLES.items()},
-        "Gain": _texts(100 * _gain(clients), "+z.1f"),
-        "Tested on": _texts(facts.get("local_test", pd.Series()).astype("Int64"), ","),
-        "Examples": _texts(clients["examples"], ","),
-        "Edge": _texts(clients["edge"], ""),
+        **{title: texts_of(clients[key], metric.number) for title, key in local.items()},
+        "Gain": texts_of(_gain(run, clients), lambda gain: metric.number(gain, "+z")),
+        "Tested on": texts_of(facts.get("local_test", pd.Series()).astype("Int64"), "{:,}".format),
+        "Examples": texts_of(clients["examples"], "{:,}".format),
+        "Edge": texts_of(clients["edge"], str),
         "Reason": clients["reason"],
     }
     table = pd.DataFrame(columns).loc[clients.index].fillna("")
@@ -133,18 +144,17 @@ def _doubt(run: Run, row: dict[Any, Any]) -> str:
         return ""
     if WarningCode.NO_BETTER_THAN_GUESSING in run.summary["warning_codes"]:
         return " That is weak evidence, since the model has learned little."
-    is_small = pd.notna(row["examples"]) and row["examples"] < _FEW
-    return f" That is weak evidence, with under {_FEW} examples." * bool(is_small)
+    is_small = pd.notna(row["examples"]) and row["examples"] < _FEW_EXAMPLES
+    return f" That is weak evidence, with under {_FEW_EXAMPLES} examples." if is_small else ""
 
 
-def _called(name: str) -> str:
-    """So that a name such as `dark` reads as one."""
-    return name if re.fullmatch(r"client \d+", name) else f"client “{name}”"
+def _called(name: str, noun: str = "client") -> str:
+    """In quotes, so that a name such as `dark` is not read as an ordinary word."""
+    if numbered := re.fullmatch(r"client (\d+)", name):
+        return f"{noun} {numbered[1]}"
+    return f"{noun} “{name}”"
 
 
-def _gain(clients: pd.DataFrame) -> pd.Series:
-    return clients["personal_accuracy"] - clients["alone_accuracy"]
-
-
-def _texts(values: pd.Series, form: str) -> pd.Series:
-    return values.astype(object).map(lambda value: "" if pd.isna(value) else format(value, form))
+def _gain(run: Run, clients: pd.DataFrame) -> pd.Series:
+    _, personal, alone = run.metrics.local
+    return clients[personal] - clients[alone]

@@ -13,9 +13,10 @@ import pandas as pd
 
 from clients.data import DATA_SETS, medical
 from edge.messages import DropReasons
+from fl_app.config.names import task_kind
 from fl_app.errors import InputError
 from fl_app.report.labels import compared_settings, label
-from fl_app.runs.clients_table import ACCURACIES, client_rows
+from fl_app.runs.clients_table import client_rows
 from fl_app.runs.decisions import drop_reasons_of
 from fl_app.runs.files import read_json
 from fl_app.runs.folder import DECISION_COLUMNS, SWEEP_FILE, RunFolder
@@ -32,6 +33,7 @@ class Run:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.path = folder, folder.path
         self.config, self.summary = folder.config, current_summary(folder)
+        self.metrics = task_kind(self.config).metrics
 
     def __fspath__(self) -> str:
         """So that a run may stand wherever its folder may."""
@@ -47,10 +49,9 @@ class Run:
         """One row a reply, as in decisions.csv."""
         records = io.BytesIO(self.folder.committed(self.folder.decisions_file))
         whole = dict.fromkeys(("edge", "client", "kept", "malicious"), "Int64")
-        rows = pd.read_csv(
-            records, dtype=whole | {"reason": "string"}, usecols=DECISION_COLUMNS[:-2]
-        )
-        # Not from the file, which marks some names for spreadsheets, and had none in format 1.
+        columns = [name for name in DECISION_COLUMNS if name not in ("name", "code")]
+        rows = pd.read_csv(records, dtype=whole | {"reason": "string"}, usecols=columns)
+        # The file's names are not read: it escapes some for spreadsheets, and format 1 had none.
         edges = self.manifest.get("edges")
         edge_names = rows["edge"].map(
             lambda n: edges[int(n)] if edges else f"edge {n:.0f}", "ignore"
@@ -67,10 +68,10 @@ class Run:
     @cached_property
     def clients(self) -> pd.DataFrame:
         """One row a client, as in clients.csv."""
-        table = pd.DataFrame(client_rows(self.manifest, self.drop_reasons))
+        table = pd.DataFrame(client_rows(self.manifest, self.drop_reasons, self.metrics))
         table = table.set_axis(table["client"].tolist())
         kinds = {"examples": "Int64", "edge": "string" if self.manifest.get("edges") else "Int64"}
-        return table.astype(kinds | dict.fromkeys(ACCURACIES, "float64"))
+        return table.astype(kinds | dict.fromkeys(self.metrics.local, "float64"))
 
     @cached_property
     def costs(self) -> pd.DataFrame:
@@ -133,11 +134,18 @@ class Cell:
         found = {seed: run.summary.get(key) for seed, run in self.runs.items()}
         return pd.Series(found, dtype=float).dropna()
 
-    def mean(self, key: str = "accuracy_last5") -> float:
+    def mean(self, key: str) -> float:
         return float(self.values(key).mean())
 
+    def scores(self) -> pd.Series:
+        """For each seed, the mean of the task's main metric over the last five rounds."""
+        return self.values(f"{self.first.metrics.main.key}_last5")
+
+    def score(self) -> float:
+        return float(self.scores().mean())
+
     def minus(self, other: "Cell") -> Difference | None:
-        gaps = (self.values("accuracy_last5") - other.values("accuracy_last5")).dropna()
+        gaps = (self.scores() - other.scores()).dropna()
         if other is self or gaps.empty:
             return None
         from scipy.special import stdtrit  # the quantiles of t, with a quicker import than stats
@@ -153,6 +161,7 @@ class Study:
         self.runs = completed or [run for run in everything if run.summary["rounds"]]
         if not self.runs:
             raise InputError("there is nothing to report: no run has recorded a round")
+        self.metrics = self.runs[0].metrics
         self.unfinished = [run for run in everything if run not in completed]
         cells: dict[tuple[str, str], Cell] = {}
         self.has_twins = False
@@ -184,19 +193,23 @@ class Study:
 
     @cached_property
     def headline(self) -> Cell:
-        """The best method where the baseline does worst, among the best-repeated comparisons."""
+        """The cell that the report leads with.
+
+        Among those with the most seeds, it is the best method in the baseline's worst condition.
+        With only one method, it is the worst condition.
+        """
         rivals = [cell for cell in self.cells if self.baseline(cell) is not cell]
         if not rivals:
             return self.cells[0]
         if len(self.methods) == 1:
-            return min(rivals, key=Cell.mean)
+            return min(rivals, key=Cell.score)
         return min(
             rivals,
             key=lambda cell: (
                 cell.is_reference,
                 -len(cell.runs),
-                self.baseline(cell).mean(),
-                -cell.mean(),
+                self.baseline(cell).score(),
+                -cell.score(),
             ),
         )
 
@@ -205,21 +218,21 @@ class Study:
         """In each condition, the method that is ahead of all others. References do not compete."""
         found = []
         for cells in map(self.under, self.conditions):
-            rivals = [cell for cell in cells if not (cell.is_reference or np.isnan(cell.mean()))]
-            rivals.sort(key=Cell.mean, reverse=True)
-            if len(rivals) > 1 and round(rivals[0].mean(), 3) > round(rivals[1].mean(), 3):
+            rivals = [cell for cell in cells if not (cell.is_reference or np.isnan(cell.score()))]
+            rivals.sort(key=Cell.score, reverse=True)
+            if len(rivals) > 1 and round(rivals[0].score(), 3) > round(rivals[1].score(), 3):
                 found.append(rivals[0])
         return found
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """One row a cell. Accuracies are fractions."""
+        """One row a cell. Shares are fractions."""
         return pd.DataFrame([self._row(cell) for cell in self.cells]).dropna(axis=1, how="all")
 
     @cached_property
     def client_metrics(self) -> list[str]:
-        """What stands in for accuracy where the server has no test set."""
-        if any(run.summary["accuracy"] is not None for run in self.runs):
+        """What clients report, which stands in for the main metric if no run has a test set."""
+        if any(run.summary[self.metrics.main.key] is not None for run in self.runs):
             return []
         names = dict.fromkeys(
             name for run in self.runs for name in run.rounds.dropna(axis=1, how="all")
@@ -228,19 +241,21 @@ class Study:
 
     def _row(self, cell: Cell) -> dict[str, Any]:
         difference = cell.minus(self.baseline(cell))
+        metrics = self.metrics
         means = (
-            *("instability", "balanced_accuracy", "macro_f1", "auc", "majority_accuracy"),
+            "instability",
+            *(metric.key for metric in (*metrics.others, metrics.baseline)),
             *("honest_kept", "malicious_kept", "backdoor_success"),
         )
         row = {
             "condition": cell.condition,
             "method": cell.method,
             "seeds": len(cell.runs),
-            "accuracy": cell.mean(),
-            "spread": cell.values("accuracy_last5").std(),
+            metrics.main.key: cell.score(),
+            "spread": cell.scores().std(),
             "difference": difference.mean if difference else np.nan,
             "margin": difference.margin if difference and difference.margin is not None else np.nan,
-            "validation_accuracy": cell.mean("validation_accuracy_last5"),
+            metrics.validation: cell.mean(f"{metrics.validation}_last5"),
             **{key: cell.mean(key) for key in means},
             "paper_accuracy": cell.first.config.paper_accuracy,
         }

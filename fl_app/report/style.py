@@ -65,7 +65,7 @@ def count_rounds(axes: Axes, last: int) -> None:
 
 
 def make_room(axes: Axes, turned: Sequence[str]) -> None:
-    """Below the axes, for names that do not lie flat and would squeeze them."""
+    """Make the figure taller, so that these rotated tick labels do not squeeze the axes."""
     if figure := axes.get_figure(root=True):
         longest = max((cell_len(line) for name in turned for line in name.splitlines()), default=0)
         figure.set_figheight(figure.get_figheight() + 0.07 * longest)
@@ -76,5 +76,5 @@ def wrapped(text: str, width: int = 34) -> str:
 
 
 def shortened(name: str, most: int = 32) -> str:
-    """Its middle goes, since long names tend to differ at an end."""
+    """Cut out the middle, since long names tend to differ at an end."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

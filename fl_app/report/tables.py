@@ -1,10 +1,13 @@
 """The study in words and in a table, for the page, the terminal, Markdown, LaTeX and CSV."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from clients.tasks.metrics import Metric
 from fl_app.report.study import Study
 from fl_app.runs.files import csv_text, write_atomically
 
@@ -13,17 +16,6 @@ Rows = list[list[str]]
 
 TEXT_COLUMNS = 2
 
-_PERCENTAGES = {
-    "validation_accuracy": "Validation",
-    "instability": "Instability",
-    "balanced_accuracy": "Balanced",
-    "macro_f1": "Macro-F1",
-    "majority_accuracy": "Largest class",
-    "paper_accuracy": "Paper",
-    "honest_kept": "Honest kept",
-    "malicious_kept": "Attackers kept",
-    "backdoor_success": "Backdoor success",
-}
 _COSTS = {
     "server_megabytes": "Server MB",
     "edge_megabytes": "Edge MB",
@@ -45,7 +37,7 @@ _LATEX = {
 
 
 def sentence(study: Study) -> str:
-    cell, said = study.headline, _on_accuracy(study)
+    cell, said = study.headline, _main_result(study)
     if _costs_differ(study) and (baseline := study.baseline(cell)) is not cell:
         own, other = (
             study.table["server_megabytes"][study.cells.index(c)] for c in (cell, baseline)
@@ -62,66 +54,93 @@ def _costs_differ(study: Study) -> bool:
     return len({(bool(c.topology.edges), c.topology.edge_rounds, c.network) for c in configs}) > 1
 
 
-def _on_accuracy(study: Study) -> str:
-    cell = study.headline
-    if pd.isna(cell.mean()):
+def _main_result(study: Study) -> str:
+    cell, metric = study.headline, study.metrics.main
+    if pd.isna(cell.score()):
         last = study.table.iloc[study.cells.index(cell)]
         figures = ", ".join(f"{name} {last[name]:.4g}" for name in study.client_metrics)
         ending = f"ended with {figures}, as its clients report" if figures else "has no test set"
         return f"With {cell.condition}, {cell.method} {ending}."
-    baseline, reached = study.baseline(cell), f"{cell.mean():.1%} test accuracy"
+    baseline, reached = study.baseline(cell), f"{metric.text(cell.score())} test {metric.name}"
     if (last := min(5, int(cell.values("rounds").min()))) > 1:
         reached += f" (the mean of the last {last} rounds)"
     opening = f"With {cell.condition}, {cell.method} reached {reached}"
     if (difference := cell.minus(baseline)) is None:
-        return f"{opening}; the largest class alone gives {cell.mean('majority_accuracy'):.1%}."
+        guess = study.metrics.baseline
+        return f"{opening}; {guess.name} alone gives {guess.text(cell.mean(guess.key))}."
     side = "above" if difference.mean >= 0 else "below"
     other = baseline.method if len(study.methods) > 1 else f"its result with {baseline.condition}"
     evidence = "one seed"
     if difference.margin is not None:
-        low, high = (100 * (difference.mean + sign * difference.margin) for sign in (-1, 1))
-        evidence = f"95% interval {low:+.1f} to {high:+.1f}, {difference.seeds} paired seeds"
-    return f"{opening}, {abs(difference.mean) * 100:.1f} points {side} {other} ({evidence})."
+        low = metric.number(difference.mean - difference.margin, "+")
+        high = metric.number(difference.mean + difference.margin, "+")
+        evidence = f"95% interval {low} to {high}, {difference.seeds} paired seeds"
+    return f"{opening}, {metric.gap(abs(difference.mean))} {side} {other} ({evidence})."
 
 
 def display_rows(study: Study) -> Rows:
-    table = study.table
+    """A column is left out if no cell has a value for it."""
+    table, metrics, main = study.table, study.metrics, study.metrics.main
     absent = pd.Series(float("nan"), table.index)
-    columns = {
-        "Condition": table["condition"],
-        "Method": table["method"],
-    }
-    if "accuracy" in table:
-        spread = _numbers(table.get("spread", absent), " ± ")
-        columns["Accuracy, %"] = _numbers(table["accuracy"]) + spread
-    columns |= {name: _numbers(table[name] / 100, form=".4g") for name in study.client_metrics}
+    columns = {"Condition": table["condition"], "Method": table["method"]}
+
+    def add(title: str, key: str, show: Callable[[float], str]) -> None:
+        if key in table:
+            columns[title] = texts_of(table[key], show)
+
+    if main.key in table:
+        spread = texts_of(table.get("spread", absent), lambda value: f" ± {main.number(value)}")
+        columns[main.with_unit(main.title)] = texts_of(table[main.key], main.number) + spread
+    for name in study.client_metrics:
+        add(name, name, "{:.4g}".format)
     if "difference" in table:
-        gap, margin = table["difference"], table.get("margin", absent)
-        interval = _numbers(gap - margin, " [", "+.1f") + _numbers(gap + margin, ", ", "+.1f", "]")
-        columns["Difference"] = _numbers(gap, form="+z.1f") + interval
+        pairs = zip(table["difference"], table.get("margin", absent), strict=True)
+        columns["Difference"] = pd.Series([_difference(main, *pair) for pair in pairs])
     columns["Seeds"] = table["seeds"].astype(str)
-    if "auc" in table:
-        columns["AUC"] = _numbers(table["auc"] / 100, form=".3f")
+    for metric in metrics.others:
+        if not metric.is_share:  # the shares stand together, further right
+            add(metric.title, metric.key, metric.number)
     if _costs_differ(study):
-        columns |= {
-            t: _numbers(table[k] / 100, form=",.1f") for k, t in _COSTS.items() if k in table
-        }
-    titles = _PERCENTAGES | {"honest_kept": f"{who_is_kept(study)} kept"}
-    columns |= {title: _numbers(table[key]) for key, title in titles.items() if key in table}
-    if "parameters" in table:
-        columns["Parameters"] = _numbers(table["parameters"] / 100, form=",.0f")
+        for key, title in _COSTS.items():
+            add(title, key, "{:,.1f}".format)
+    add("Validation", metrics.validation, main.number)
+    add("Instability", "instability", main.number)
+    for metric in metrics.others:
+        if metric.is_share:
+            add(metric.title, metric.key, metric.number)
+    add(metrics.baseline.title, metrics.baseline.key, main.number)
+    add("Paper", "paper_accuracy", main.number)
+    add(f"{who_is_kept(study)} kept", "honest_kept", _percentage)
+    add("Attackers kept", "malicious_kept", _percentage)
+    add("Backdoor success", "backdoor_success", _percentage)
+    add("Parameters", "parameters", "{:,.0f}".format)
     return [list(columns), *pd.DataFrame(columns).to_numpy().tolist()]
 
 
 def who_is_kept(study: Study) -> str:
-    """The clients that do not run a simulated attack."""
+    """What to call the clients that run no simulated attack."""
     if not study.is_real:
         return "Honest"
     return "Others" if "malicious_kept" in study.table else "Replies"
 
 
-def _numbers(values: pd.Series, before: str = "", form: str = ".1f", after: str = "") -> pd.Series:
-    return values.map(lambda x: "" if pd.isna(x) else f"{before}{100 * x:{form}}{after}")
+def texts_of(values: pd.Series, show: Callable[[Any], str]) -> pd.Series:
+    """A missing value becomes an empty text."""
+    return values.astype(object).map(lambda value: "" if pd.isna(value) else show(value))
+
+
+def _percentage(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def _difference(metric: Metric, mean: float, margin: float) -> str:
+    """As in `+1.2 [+0.4, +2.0]`."""
+    if pd.isna(mean):
+        return ""
+    text = metric.number(mean, "+z")
+    if pd.isna(margin):
+        return text
+    return f"{text} [{metric.number(mean - margin, '+')}, {metric.number(mean + margin, '+')}]"
 
 
 def markdown(rows: Rows) -> str:

@@ -63,8 +63,9 @@ PAGE = """\
 {% endif %}
 <p class="note hint">Tables and figures scroll sideways.</p>
 {{ table(rows[0], rows[1:], winners, "best") }}
-<p class="note">Figures are in % unless named otherwise. Accuracy is on the test split, as the
-mean of the last five rounds{% if run_count > cells | length %}, ± one standard deviation over seeds
+<p class="note">Figures are in % unless named otherwise.
+{{ metrics.main.title }} is on the test split, as the mean of the last five
+rounds{% if run_count > cells | length %}, ± one standard deviation over seeds
 {%- endif %}.
 {% if cells | length > 1 %}
 Differences are in points, paired by seed, against {{ baseline }}, with a 95% t interval where there
@@ -72,7 +73,7 @@ are several seeds.{% if winners %} Green marks the method that is ahead.{% endif
 
 {% endif %}
 Instability is the standard deviation of the round-to-round change in the second half of a run.
-Balanced accuracy, macro-F1 and AUC are those of the last round.</p>
+These are from the last round: {{ metrics.others | map(attribute="name") | join(", ") }}.</p>
 {% for remark in remarks %}<p class="note">{{ remark }}</p>{% endfor %}
 {% macro clients() %}
 <h2>The clients</h2>
@@ -86,8 +87,9 @@ Balanced accuracy, macro-F1 and AUC are those of the last round.</p>
 <p class="note">Dropped counts the rounds in which a client replied. Shaded clients were excluded:
 dropped in at least half of those, or in the last three.
 {% if "Personal" in sites[0] %}
-Accuracies, in %, are on examples that each client held out, with its own labels: of the published
-model, of that model fine-tuned there, and of one trained there alone. Gain is personal less alone.
+The figures are each client's {{ metrics.main.name }} on examples that it held out, with its own
+labels: for the published model, for that model fine-tuned there, and for one trained there alone.
+Gain is personal minus alone.
 On few examples, a few points are chance. A client with one example has no figures.
 {% endif %}</p>
 {% endmacro %}

@@ -4,40 +4,28 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from clients.tasks.metrics import Metrics
 from edge.messages import Drop, DropReasons
 from strategies.codes import Code
 
-ACCURACIES = ("accuracy", "personal_accuracy", "alone_accuracy")
-COLUMNS = (
-    "client",
-    "name",
-    "edge",
-    "examples",
-    "rounds_kept",
-    "rounds_dropped",
-    "reason",
-    *ACCURACIES,
-)
-
 
 def client_rows(
-    manifest: Mapping[str, Any], drop_reasons: Mapping[int, DropReasons]
+    manifest: Mapping[str, Any], drop_reasons: Mapping[int, DropReasons], metrics: Metrics
 ) -> list[dict[str, Any]]:
-    edges = manifest.get("edges")
-    return [
-        client_row(
-            number,
-            facts | {"edge": edges[facts["edge"]]}
-            if edges and facts["edge"] is not None
-            else facts,
-            drop_reasons.get(number, {}),
-        )
-        for number, facts in enumerate(manifest["clients"])
-        if number in drop_reasons or not facts.get("revoked")
-    ]
+    """A revoked client has a row only if it replied at least once."""
+    rows, edge_names = [], manifest.get("edges")
+    for number, facts in enumerate(manifest["clients"]):
+        if number in drop_reasons or not facts.get("revoked"):
+            row = client_row(number, facts, drop_reasons.get(number, {}), metrics)
+            if edge_names and row["edge"] is not None:
+                row["edge"] = edge_names[row["edge"]]
+            rows.append(row)
+    return rows
 
 
-def client_row(number: int, facts: Mapping[str, Any], drop_reasons: DropReasons) -> dict[str, Any]:
+def client_row(
+    number: int, facts: Mapping[str, Any], drop_reasons: DropReasons, metrics: Metrics
+) -> dict[str, Any]:
     dropped = sum(drop is not None for drop in drop_reasons.values())
     counted = sum(facts["classes"]) + facts.get("outliers", 0) if "classes" in facts else None
     return {
@@ -48,12 +36,12 @@ def client_row(number: int, facts: Mapping[str, Any], drop_reasons: DropReasons)
         "rounds_kept": len(drop_reasons) - dropped,
         "rounds_dropped": dropped,
         "reason": main_drop(drop_reasons).reason,
-        **{key: facts.get(key) for key in ACCURACIES},
+        **{key: facts.get(key) for key in metrics.local},
     }
 
 
 def main_drop(drop_reasons: DropReasons) -> Drop:
-    """Of the commonest kind, but one that only points at earlier rounds comes last."""
+    """The commonest drop of the commonest kind. A bad record counts only as a last resort."""
     drops = Counter(drop for drop in drop_reasons.values() if drop)
     kinds = Counter(drop.kind for drop in drops.elements() if drop.code != Code.BAD_RECORD)
     return max(drops, key=lambda drop: (kinds[drop.kind], drops[drop]), default=Drop("", ""))

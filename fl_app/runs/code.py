@@ -14,14 +14,19 @@ from strategies.plugins import PluginError, file_of
 
 
 def code_files(named: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """For each `file.py:name`, all the text by its path from one root, and the name from there."""
+    """The code behind these `file.py:name` references, with paths relative to one common folder.
+
+    Returns each file's text by its path, and each reference as it reads from that folder.
+    """
     sources = {file: text for reference in named for file, text in sources_of(reference).items()}
     for file in list(sources):  # so that a package stays one
         for package in Path(file).parents:
             if not (marker := package / "__init__.py").exists():
                 break
             sources.setdefault(str(marker), marker.read_text("utf-8"))
-    homes = [Path(file).parents[Path(file).name == "__init__.py"] for file in sources]
+    # A package's own folder must lie below the common one, or the package would lose its name.
+    modules = [Path(file.removesuffix("/__init__.py")) for file in sources]
+    homes = [module.parent for module in modules]
     root = os.path.commonpath(homes) if homes else ""
     files = {os.path.relpath(file, root): text for file, text in sources.items()}
     return files, {reference: os.path.relpath(reference, root) for reference in named}

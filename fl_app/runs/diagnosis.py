@@ -8,17 +8,19 @@ from statistics import fmean
 from typing import Any
 
 from clients.data.names import listed
+from clients.tasks.metrics import Metrics
 from edge.messages import Drop
+from fl_app.config.names import task_kind
 from fl_app.config.schema import Config
 from strategies.codes import Code
 
 Record = dict[str, Any]
 
 _ROUNDING = 1e-6
-"""A step below this share of the model's length is float32's doing, and not training's."""
+"""A step below this share of the model's length is only float32 rounding."""
 _PATIENCE = 5
 _DIVERGED = 10
-"""Times the loss of guessing."""
+"""A run has diverged if its loss is this many times that of guessing."""
 _COLLAPSE = 0.1
 _CLIENTS_FAULT = (Code.FAILED, Code.MALFORMED)
 
@@ -42,8 +44,8 @@ def has_changed(record: Record) -> bool:
     return record["updated"] and record.get("change", 1.0) > _ROUNDING
 
 
-def last_measured(rounds: Sequence[Record]) -> Record:
-    return next((r for r in reversed(rounds) if r["accuracy"] is not None), rounds[-1])
+def last_measured(rounds: Sequence[Record], metrics: Metrics) -> Record:
+    return next((r for r in reversed(rounds) if r[metrics.main.key] is not None), rounds[-1])
 
 
 def patience(config: Config) -> int:
@@ -69,7 +71,9 @@ def diagnose(
     if not any(changed):
         return {WarningCode.NEVER_CHANGED: never_changed(config, rounds, reasons)} if rounds else {}
     found: Warnings = {}
-    last = last_measured(rounds)
+    kind = task_kind(config)
+    metrics, metric = kind.metrics, kind.metrics.main
+    last = last_measured(rounds, metrics)
     if changed.count(False) > max(1, len(rounds) / 4) or not any(changed[-3:]):
         is_dropping = reasons and not all(record["updated"] for record in rounds)
         why = _why_dropped(config, reasons) if is_dropping else "Raise training.lr or its schedule."
@@ -77,21 +81,24 @@ def diagnose(
             f"The run stalled: the model stayed as it was in {changed.count(False)} of "
             f"{len(rounds)} rounds. {why}"
         )
-    majority = None if last["accuracy"] is None else summary["majority_accuracy"]
-    is_useless = majority is not None and last["accuracy"] <= majority + 0.02 * (1 - majority)
+    score, baseline = last[metric.key], summary[metrics.baseline.key]
+    is_useless = None not in (score, baseline) and score <= baseline + 0.02 * (1 - baseline)
+    if last["loss"] is None:
+        watched, guessing = "train_loss", rounds[0].get("train_loss")
+    else:
+        watched, guessing = "loss", kind.guessing_loss(last)
     # A model that blew up may end with dead units and an ordinary loss.
-    watched = "loss" if last["loss"] is not None else "train_loss"
     losses = [record.get(watched) or 0 for record in (rounds if is_useless else [last])]
-    guessing = math.log(len(last["recall"])) if "recall" in last else rounds[0].get(watched)
     if max(losses) > _DIVERGED * max(1.0, guessing or 0):
         found[WarningCode.DIVERGED] = (
             f"The run diverged: its loss reached {max(losses):.3g}. "
-            f"Lower training.lr from {config.training.lr:g}{_or_defend(config)}."
+            f"Lower training.lr from {config.training.lr:g}{_unless_attacked(config)}."
         )
-    elif (fall := _fall(rounds)) > _COLLAPSE:
+    elif (fall := _fall(rounds, metrics.validation)) > _COLLAPSE:
         found[WarningCode.GOT_WORSE] = (
-            f"The run got worse: validation accuracy ended {100 * fall:.0f} points below its best. "
-            f"Lower training.lr from {config.training.lr:g}, or any eta{_or_defend(config)}."
+            f"The run got worse: validation {metric.name} ended {metric.gap(fall, digits=0)} below "
+            f"its best. Lower training.lr from {config.training.lr:g}, "
+            f"or any eta{_unless_attacked(config)}."
         )
     if (kept := summary["honest_kept"]) is None:
         kept = 1 - sum(r["dropped"] for r in rounds) / max(1, sum(r["clients"] for r in rounds))
@@ -102,9 +109,9 @@ def diagnose(
         )
     if is_useless:
         found[WarningCode.NO_BETTER_THAN_GUESSING] = (
-            f"The model is no better than the largest class: {last['accuracy']:.1%} against "
-            f"{majority:.1%} for always guessing it. Check the labels, train longer (rounds, "
-            f"training.epochs), or try another training.lr{_or_defend(config)}."
+            f"The model is no better than {metrics.baseline.name}: {metric.text(score)} against "
+            f"{metric.text(baseline)} for always guessing it. Check the labels, train longer "
+            f"(rounds, training.epochs), or try another training.lr{_unless_attacked(config)}."
         )
     return found
 
@@ -130,9 +137,9 @@ def always_failed(decisions: Sequence[dict[str, str]]) -> Warnings:
     return {WarningCode.ALWAYS_FAILED: warning}
 
 
-def _fall(rounds: Sequence[Record]) -> float:
+def _fall(rounds: Sequence[Record], key: str) -> float:
     """From the best three measured rounds in a row to the last three, since single ones swing."""
-    figures = [r["validation_accuracy"] for r in rounds if r.get("validation_accuracy") is not None]
+    figures = [record[key] for record in rounds if record.get(key) is not None]
     means = [fmean(figures[n : n + 3]) for n in range(len(figures) - 2)]
     return max(means) - means[-1] if means else 0.0
 
@@ -157,5 +164,5 @@ def _why_dropped(config: Config, reasons: Counter[Drop]) -> str:
     return f"The commonest reason for a drop was: {drop.reason}. {cure}"
 
 
-def _or_defend(config: Config) -> str:
+def _unless_attacked(config: Config) -> str:
     return ", unless the attack is the cause" if config.attack and config.attack.clients else ""

@@ -65,15 +65,15 @@ def read_json(file: Path) -> Any:
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(_as_plain_text, row) for row in rows)
     return text.getvalue()
 
 
 def as_it_was(cell: str) -> str:
-    """Without the mark that keeps a spreadsheet from reading it as a formula."""
-    return cell[1:] if _inert(cell[1:]) == cell else cell
+    """The cell without the apostrophe that keeps a spreadsheet from reading it as a formula."""
+    return cell[1:] if _as_plain_text(cell[1:]) == cell else cell
 
 
-def _inert(cell: Any) -> Any:
+def _as_plain_text(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell

@@ -20,6 +20,7 @@ import yaml
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
+from fl_app.config.names import task_kind
 from fl_app.config.options import validate
 from fl_app.config.reader import read_yaml
 from fl_app.config.schema import Config
@@ -37,7 +38,7 @@ from strategies.arrays import Weights
 
 FORMAT = 3
 BIAS = "/bias"
-"""A personal model's calibration among its arrays, on its way to a folder."""
+"""The key under which a personal model's calibration travels among its arrays."""
 SWEEP_FILE = "sweep.json"
 DECISION_COLUMNS = (
     *("round", "tier", "edge", "client", "score"),
@@ -71,7 +72,7 @@ class RunFolder:
         self.best_file = self.path / "best.safetensors"
         self.clients_file = self.path / "clients.csv"
         self.id_file = self.path / "run-id"
-        """Only a deployment's has one."""
+        """Only a deployed run has this file."""
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.federation_file = self.path / "federation.json"
         self._holds_lock = False
@@ -133,10 +134,11 @@ class RunFolder:
         return self.path / "personal" / f"{client}.safetensors"
 
     def keep_personal(self, client: int, model: bytes, notes: dict[str, Any]) -> None:
-        """`notes` are the published model's."""
+        """Save a client's personal model. `notes` are those of the published model."""
         self.personal_file(client).parent.mkdir(exist_ok=True)
         arrays = load(model)
-        own = {"bias": arrays.pop(BIAS).tolist(), "validation_accuracy": None}
+        validation = task_kind(self.config).metrics.validation
+        own = {"bias": arrays.pop(BIAS).tolist(), validation: None}
         write_tensors(self.personal_file(client), arrays, notes | own)
 
     def summary(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ _Finder = Callable[[str, list[str]], ModuleSpec | None]
 
 _LIBRARIES = {*OUR_PACKAGES, "hedgerow", "flwr", "flwr_datasets", "torch", "torchvision", "timm"}
 """Upgrading these must not lock anybody out of a run."""
-_FREE = (
+_MAY_CHANGE = (
     "rounds",
     "workers",
     "threads",
@@ -33,14 +33,14 @@ _FREE = (
 
 
 def settings_of(config: Config) -> dict[str, Any]:
-    """Those that a run must keep. Files may move, since their content is checked apart."""
+    """The settings that must not change during a run. Files may move: their content is checked."""
     settings = dotted(config.model_dump(mode="json"))
     if (schedule := config.training.schedule).name == "cosine":
         settings["training.schedule.rounds"] = schedule.rounds or config.rounds
     return {
         key: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
         for key, value in settings.items()
-        if key not in _FREE
+        if key not in _MAY_CHANGE
     }
 
 

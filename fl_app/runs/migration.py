@@ -11,6 +11,8 @@ from clients.data.examples import DataSet
 from clients.data.images import ImageSpec, fit
 from clients.specs import InputSpec
 from clients.tables.spec import TableSpec
+from clients.tasks import AnyTask
+from clients.tasks.base import Task
 from fl_app.config.schema import Model
 from fl_app.runs.diagnosis import WarningCode
 from strategies.codes import WORDING, Code
@@ -91,8 +93,14 @@ def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict
     return stored
 
 
-def input_spec(notes: dict[str, Any]) -> InputSpec:
-    """From the notes in a model's file."""
+def stored_task(notes: dict[str, Any]) -> Task:
+    """From the notes in a model's file. Those of 0.2.0 and earlier do not name its kind."""
+    unnamed = {"kind": "classification" if notes["classes"] else "client-app"}
+    fields = notes.get("task", unnamed) | {"classes": notes["classes"], "spec": _input_spec(notes)}
+    return TypeAdapter(AnyTask).validate_python(fields)
+
+
+def _input_spec(notes: dict[str, Any]) -> InputSpec:
     if table := table_encoding(notes):
         return table
     if "inputs" in notes:
@@ -110,7 +118,7 @@ def table_encoding(notes: dict[str, Any]) -> TableSpec | None:
 
 
 def first_checksum(source: DataSet, shape: tuple[int, ...]) -> int:
-    """Format 1 took it after resizing."""
+    """The data's checksum as format 1 stored it, which was taken after resizing."""
     checksum = 0
     for part in source.parts:
         for piece in part.pieces():

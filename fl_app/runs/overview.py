@@ -21,12 +21,13 @@ class Overview(BaseModel, frozen=True):
 
 
 def combined(overviews: Sequence[Overview]) -> Overview:
-    """One for several runs, with each topic's variants side by side."""
+    """One overview for several runs, with each topic's variants side by side."""
     facts = {}
     for topic in dict.fromkeys(topic for overview in overviews for topic in overview.facts):
         texts = [*dict.fromkeys(o.facts[topic] for o in overviews if topic in o.facts)]
-        rest = [f"{len(texts) - _MOST_VARIANTS} more"] * (len(texts) > _MOST_VARIANTS)
-        facts[topic] = " | ".join([*texts[:_MOST_VARIANTS], *rest])
+        if len(texts) > _MOST_VARIANTS:
+            texts = [*texts[:_MOST_VARIANTS], f"{len(texts) - _MOST_VARIANTS} more"]
+        facts[topic] = " | ".join(texts)
     remarks = dict.fromkeys(remark for overview in overviews for remark in overview.remarks)
     return Overview(facts=facts, remarks=list(remarks))
 

@@ -15,11 +15,15 @@ from fl_app.runs.migration import first_checksum, table_encoding
 
 def edited_settings(folder: RunFolder) -> list[str]:
     """Where config.yaml no longer says what the recorded rounds ran under."""
-    before, now = _begun_with(folder).get("settings", {}), settings_of(folder.config)
-    defaults = settings_of(Config())  # for those that Hedgerow did not have then
+    stored, now = _begun_with(folder).get("settings"), settings_of(folder.config)
+    if not stored:
+        return []
+    # A setting that Hedgerow did not have when the run began counts as having had its default.
+    defaults = settings_of(Config())
+    before = {key: defaults.get(key) for key in now} | stored
     return [
         f"{key} was {value} and is {now.get(key)}"
-        for key, value in ({k: defaults.get(k) for k in now} | before if before else {}).items()
+        for key, value in before.items()
         if now.get(key) != value
     ]
 
@@ -60,7 +64,7 @@ def refuse_other_base(folder: RunFolder, base: str) -> None:
 
 
 def stored_encoding(folder: RunFolder) -> TableSpec | None:
-    """That of a run which release 0.2.0 began. A later one is fitted again, to the same result."""
+    """The table's encoding, if 0.2.0 began the run. Later runs fit theirs again, identically."""
     if not (folder.completed_rounds() and folder.model_file.exists()):
         return None
     encoding = table_encoding(read_tensors(folder.model_file, arrays=False)[1])

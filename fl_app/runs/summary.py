@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from clients.tasks.metrics import Metrics
 from edge.messages import Drop
+from fl_app.config.names import task_kind
 from fl_app.config.schema import Attack
 from fl_app.errors import InputError
-from fl_app.runs.clients_table import COLUMNS, client_rows
+from fl_app.runs.clients_table import client_rows
 from fl_app.runs.decisions import drop_reasons_of
 from fl_app.runs.diagnosis import always_failed, diagnose, has_changed, last_measured
 from fl_app.runs.files import csv_text, read_json, write_atomically
@@ -24,18 +26,15 @@ from strategies.codes import Code
 Status = Literal["running", "completed", "failed", "interrupted"]
 Row = dict[str, str]
 
-_FROM_LAST_ROUND = (
-    *("accuracy", "uncalibrated_accuracy", "validation_accuracy", "balanced_accuracy", "macro_f1"),
-    *("auc", "validation_auc", "backdoor_success", "train_loss", "device", "threads"),
-)
-
 
 def summarise(folder: RunFolder, status: Status, error: str | None = None) -> dict[str, Any]:
     """Write clients.csv and summary.json, and return the summary."""
     decisions = folder.decisions()
     if folder.federation_file.exists():
-        rows = client_rows(read_json(folder.federation_file), drop_reasons_of(decisions))
-        write_atomically(folder.clients_file, csv_text([COLUMNS, *([*r.values()] for r in rows)]))
+        manifest, metrics = read_json(folder.federation_file), task_kind(folder.config).metrics
+        if rows := client_rows(manifest, drop_reasons_of(decisions), metrics):
+            lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+            write_atomically(folder.clients_file, csv_text(lines))
     summary = _from_records(folder, decisions, status, error)
     folder.write_summary(summary)
     return summary
@@ -43,12 +42,12 @@ def summarise(folder: RunFolder, status: Status, error: str | None = None) -> di
 
 def note_progress(folder: RunFolder, record: dict[str, Any]) -> None:
     """Keep a running summary current, without reading every earlier round again."""
-    figures = {key: record.get(key) for key in _FROM_LAST_ROUND}
+    figures = _copied_from(record, task_kind(folder.config).metrics)
     folder.write_summary({"status": "running", "error": None, "rounds": record["round"]} | figures)
 
 
 def current_summary(folder: RunFolder) -> dict[str, Any]:
-    """The saved one, unless the run was killed, is under way or predates warnings."""
+    """The saved summary if it is complete and up to date, and else one made from the records."""
     saved = folder.summary()
     if saved["rounds"] == folder.completed_rounds() and "warnings" in saved:
         if "warning_codes" not in saved:
@@ -65,13 +64,13 @@ def current_summary(folder: RunFolder) -> dict[str, Any]:
 def _from_records(
     folder: RunFolder, decisions: list[Row], status: Status, error: str | None
 ) -> dict[str, Any]:
-    rounds = folder.rounds()
-    last = last_measured(rounds) if rounds else {}
+    rounds, metrics = folder.rounds(), task_kind(folder.config).metrics
+    last = last_measured(rounds, metrics) if rounds else {}
     facts = read_json(folder.federation_file) if folder.federation_file.exists() else {}
     model, notes = (
         read_tensors(folder.model_file) if rounds and folder.model_file.exists() else ({}, {})
     )
-    second_half = [record["accuracy"] for record in rounds[max(0, len(rounds) // 2 - 1) :]]
+    second_half = [record[metrics.main.key] for record in rounds[max(0, len(rounds) // 2 - 1) :]]
     changes = np.diff([] if None in second_half else second_half)
     summary: dict[str, Any] = {
         "status": status,
@@ -79,12 +78,12 @@ def _from_records(
         "warnings": [],
         "warning_codes": [],
         "rounds": len(rounds),
-        **{key: last.get(key) for key in _FROM_LAST_ROUND},
+        **_copied_from(last, metrics),
         "best_round": best_of(folder).get("round"),
-        "accuracy_last5": _last_five(rounds, "accuracy"),
-        "validation_accuracy_last5": _last_five(rounds, "validation_accuracy"),
+        f"{metrics.main.key}_last5": _last_five(rounds, metrics.main.key),
+        f"{metrics.validation}_last5": _last_five(rounds, metrics.validation),
         "instability": float(changes.std()) if len(changes) else None,
-        "majority_accuracy": facts.get("majority_accuracy"),
+        metrics.baseline.key: facts.get(metrics.baseline.key),
         **_shares_kept(decisions, folder.config.attack),
         "seconds_per_round": median(record["seconds"] for record in rounds) if rounds else None,
         "simulated_seconds": sum(r.get("simulated_seconds", 0) for r in rounds) or None,
@@ -108,9 +107,14 @@ def best_of(folder: RunFolder) -> dict[str, Any]:
 
 
 def conclude(folder: RunFolder, status: Status, error: str | None = None) -> None:
-    """For a run that went wrong. On a full disk the earlier summary stands."""
+    """Summarise a run that went wrong. If the disk is full, the earlier summary stands."""
     with contextlib.suppress(OSError, InputError):
         summarise(folder, status, error)
+
+
+def _copied_from(record: dict[str, Any], metrics: Metrics) -> dict[str, Any]:
+    keys = (*metrics.summarised, "backdoor_success", "train_loss", "device", "threads")
+    return {key: record.get(key) for key in keys}
 
 
 def _last_five(rounds: list[dict[str, Any]], key: str) -> float | None:

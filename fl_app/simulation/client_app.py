@@ -20,17 +20,17 @@ _workers: dict[str, "Worker"] = {}
 _process = uuid4().hex
 
 
-def handle(task: Envelope) -> Envelope:
+def handle(envelope: Envelope) -> Envelope:
     from fl_app.simulation.setup import WorkerSetup
     from fl_app.simulation.worker import Worker
 
-    if task.run not in _workers:
-        if not task.setup:
+    if envelope.run not in _workers:
+        if not envelope.setup:
             return Envelope(needs_setup=_process)
-        for run in [run for run in _workers if run not in task.live_runs]:
+        for run in [run for run in _workers if run not in envelope.live_runs]:
             del _workers[run]
-        _workers[task.run] = Worker(decode(WorkerSetup, task.setup))
-    return _workers[task.run].work(task)
+        _workers[envelope.run] = Worker(decode(WorkerSetup, envelope.setup))
+    return _workers[envelope.run].work(envelope)
 
 
 def _answer(message: Message, context: Context) -> Message:

@@ -1,4 +1,4 @@
-"""Carries tasks to Ray's actors through Flower, on however many SuperNodes there are."""
+"""Carries envelopes to Ray's actors through Flower, on however many SuperNodes there are."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from fl_app.errors import RunError
 from fl_app.simulation.flower_private import wait_for_replies, wake_engine
 
 _START_SECONDS = 120
-_TASK_LIFETIME_SECONDS = 30 * 86_400
+_MESSAGE_LIFETIME_SECONDS = 30 * 86_400
 _turns = count()
 """Tasks go to the SuperNodes in turn."""
 _live: WeakValueDictionary[str, "Dispatcher"] = WeakValueDictionary()
@@ -39,12 +39,16 @@ class GridWorkers:
         _live[dispatcher.run] = dispatcher
         return dispatcher
 
-    def exchange(self, tasks: Sequence[Envelope]) -> list[Envelope]:
+    def exchange(self, envelopes: Sequence[Envelope]) -> list[Envelope]:
         nodes, ids = self._nodes(), list[str]()
-        for task in tasks:  # one by one, so that a worker can begin while the next is encoded
+        # They go one by one, so that a worker can begin while the next is encoded.
+        for envelope in envelopes:
             node = nodes[next(_turns) % len(nodes)]
             message = Message(
-                wrapped(encode(task)), node, task.message_type, ttl=_TASK_LIFETIME_SECONDS
+                wrapped(encode(envelope)),
+                node,
+                envelope.message_type,
+                ttl=_MESSAGE_LIFETIME_SECONDS,
             )
             ids += self.grid.push_messages([message])
             wake_engine()
@@ -73,22 +77,22 @@ class Dispatcher:
         self.workers, self.setup, self.run = workers, setup, run
         self._is_new = True
 
-    def __call__(self, tasks: Sequence[Envelope]) -> list[Envelope]:
-        """Return a result for each task. A worker new to the run asks for its setup."""
+    def __call__(self, envelopes: Sequence[Envelope]) -> list[Envelope]:
+        """Return a result for each envelope. A worker new to the run asks for its setup."""
         results: dict[int, Envelope] = {}
-        # The setup is large, so it goes only with as many tasks as there are workers that lack it.
+        # The setup is large, so only one envelope carries it for each worker that lacks it.
         newcomers = self.workers.count if self._is_new else 0
         self._is_new = False
-        while open_tasks := [n for n in range(len(tasks)) if n not in results]:
+        while unanswered := [n for n in range(len(envelopes)) if n not in results]:
             outgoing = [
-                replace(tasks[n], run=self.run, setup=self.setup, live_runs=list(_live))
+                replace(envelopes[n], run=self.run, setup=self.setup, live_runs=list(_live))
                 if rank < newcomers
-                else replace(tasks[n], run=self.run)
-                for rank, n in enumerate(open_tasks)
+                else replace(envelopes[n], run=self.run)
+                for rank, n in enumerate(unanswered)
             ]
-            answers = dict(zip(open_tasks, self.workers.exchange(outgoing), strict=True))
+            answers = dict(zip(unanswered, self.workers.exchange(outgoing), strict=True))
             if error := next((answer.error for answer in answers.values() if answer.error), None):
                 raise RunError(error)
             newcomers = len({answer.needs_setup for answer in answers.values()} - {""})
             results |= {n: answer for n, answer in answers.items() if not answer.needs_setup}
-        return [results[n] for n in range(len(tasks))]
+        return [results[n] for n in range(len(envelopes))]

@@ -26,9 +26,9 @@ class InProcessWorkers:
     def set_up(self, setup: WorkerSetup) -> Dispatch:
         worker = Worker(decode(WorkerSetup, encode(setup)))
 
-        def dispatch(tasks: Sequence[Envelope]) -> list[Envelope]:
+        def dispatch(envelopes: Sequence[Envelope]) -> list[Envelope]:
             with self._lock:
-                return [_carried(worker.work(_carried(task))) for task in tasks]
+                return [_carried(worker.work(_carried(envelope))) for envelope in envelopes]
 
         return dispatch
 

@@ -72,7 +72,7 @@ class SimulatedNodes:
     def _ask(
         self, batches: list[list[RoundRequest]], states: States, *, is_for_clients: bool
     ) -> dict[int, Reply]:
-        tasks = []
+        envelopes = []
         for batch in batches:
             nodes = [node for request in batch for node in request.nodes]
             clients = nodes if is_for_clients else self.hierarchy.edges[nodes[0]]
@@ -80,9 +80,9 @@ class SimulatedNodes:
             if not is_for_clients:
                 keys.append(f"edge-{nodes[0]}")
             own = {key: states[key] for key in keys if states.get(key)}
-            tasks.append(Envelope(requests=batch, states=own, is_for_clients=is_for_clients))
+            envelopes.append(Envelope(requests=batch, states=own, is_for_clients=is_for_clients))
         replies: dict[int, Reply] = {}
-        for result in self.dispatch(tasks):
+        for result in self.dispatch(envelopes):
             replies |= result.replies
             states |= result.states
             self.devices.add(result.device)

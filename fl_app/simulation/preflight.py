@@ -64,7 +64,7 @@ def preflight(
     _refuse_too_few_replies(config, hierarchy)
     gpus = _gpus(config, cluster)
     runtime = tried_runtime(config, federation.task, federation.splits.scoring)
-    is_on_mps = config.device == "mps" and runtime.classes
+    is_on_mps = config.device == "mps" and runtime.task.has_data
     if is_on_mps and (obstacle := mps_obstacle(runtime.trainer.path.model)):
         raise InputError(f"device: mps fails or errs on {obstacle}. Use device: cpu")
     model = first_model(runtime)
@@ -189,7 +189,7 @@ def _needs(
     worker_bytes = _PROCESS_BYTES + model_bytes * (3 * replies + 12)
     workers_share = 0.75 if gpus else 0.4
     affordable = max(1, int((memory - data_bytes) * workers_share / worker_bytes))
-    if gpus and (cluster or not runtime.classes):
+    if gpus and (cluster or not runtime.task.has_data):
         # A cluster's GPUs and a ClientApp's model cannot be measured from here.
         affordable = gpus
     elif gpus:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from clients.data import shared
 from clients.data.examples import Examples, Indices
-from clients.specs import Task
+from clients.tasks import AnyTask
 from fl_app.config.schema import Config
 from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.model_parts import Base
@@ -63,7 +63,7 @@ class WorkerSetup:
     """The working directory, from which a user's code may read files."""
     gpus: str
     hierarchy: Hierarchy
-    task: Task
+    task: AnyTask
     base: Base
     arrays: list[SharedArray] = field(default_factory=list)
     parts: dict[str, Part] = field(default_factory=dict)

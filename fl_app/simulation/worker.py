@@ -53,14 +53,14 @@ class Worker:
         self.runtime = Runtime(setup.config, setup.task, parts["scoring"], setup.base)
         self.clients = simulated_clients(self.runtime, setup, parts)
 
-    def work(self, task: Envelope) -> Envelope:
+    def work(self, envelope: Envelope) -> Envelope:
         """Be one edge with its clients, or a batch of clients."""
         use_threads(thread_count(self.runtime.config))
-        states = dict(task.states)
-        if task.is_for_clients:
-            replies = self.clients.train(task.requests, states)
+        states = dict(envelope.states)
+        if envelope.is_for_clients:
+            replies = self.clients.train(envelope.requests, states)
         else:
-            [request] = task.requests
+            [request] = envelope.requests
             [edge] = request.nodes
             tier = Tier(self.runtime, self.hierarchy, edge)
             replies = {edge: answer_as_simulated_edge(tier, request, self.clients.answer, states)}

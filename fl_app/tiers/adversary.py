@@ -9,7 +9,7 @@ import numpy as np
 
 from clients.attacks.base import Scene
 from clients.attacks.label_flip import output_order
-from clients.data.examples import Examples
+from clients.data.examples import Examples, Indices
 from clients.seeds import derive
 from edge.messages import Reply, RoundRequest
 from fl_app.errors import RunError
@@ -22,16 +22,13 @@ from strategies.plugins import describe
 
 
 def poisoned_share(runtime: Runtime, share: Examples, client: int) -> Examples:
-    attack, rng = (
-        build_attack(runtime.config, runtime.task.spec),
-        derive(runtime.config.seed, "poison", client),
-    )
+    attack = build_attack(runtime.config, runtime.task.spec)
     if not attack.overrides("poison"):
         return share
-    poisoned = attack.poison(
-        Examples(share.inputs.copy(), share.labels.copy()), runtime.classes, rng
-    )
-    if np.array_equal(poisoned.inputs, share.inputs):  # which then stay shared
+    copy = Examples(share.inputs.copy(), share.labels.copy())
+    rng = derive(runtime.config.seed, "poison", client)
+    poisoned = attack.poison(copy, len(runtime.task.classes), rng)
+    if np.array_equal(poisoned.inputs, share.inputs):  # keep sharing the inputs' memory
         return Examples(share.stored, poisoned.labels, share.rows)
     return poisoned
 
@@ -54,15 +51,16 @@ class Adversary:
         self, requests: Sequence[RoundRequest], states: States, train: Answer | None = None
     ) -> dict[int, Reply]:
         """Reply for each client that does not drop out. `train` may do the training elsewhere."""
-        if (first := requests[0]).kind == "final":
-            return (train or self.train)(requests, states)
+        first, train = requests[0], train or self.train
+        if first.kind == "final":
+            return train(requests, states)
         received = {n: r.model for r in requests for n in r.nodes if not self._drops_out(n, first)}
         active = self._active(first).intersection(received)
         idle = frozenset() if self.attack.trains else active
-        # Only a ClientApp itself knows its example count, so it trains even to no purpose.
-        working = received.keys() - (set() if self.runtime.app else idle)
+        # An idle attacker's ClientApp still trains, since only the app knows its example count.
+        working = received.keys() if self.runtime.app else received.keys() - idle
         asked = [replace(r, nodes=[node for node in r.nodes if node in working]) for r in requests]
-        replies = (train or self.train)(asked, states)
+        replies = train(asked, states)
         for client in idle:
             counted = Reply(metrics={EXAMPLES: len(self.honest[client].examples)})
             replies[client] = replace(replies.get(client, counted), model=received[client])
@@ -76,9 +74,8 @@ class Adversary:
     def train(self, requests: Sequence[RoundRequest], states: States) -> dict[int, Reply]:
         active = {n for request in requests for n in self._active(request) & {*request.nodes}}
         if self.runtime.app:
-            return self._train_apps(
-                requests, states, active if self.attack.overrides("poison") else set()
-            )
+            flippers = active if self.attack.overrides("poison") else set()
+            return self._train_apps(requests, states, flippers)
         stand_ins = {client: self._stand_in(client) for client in active}
         return answer_as_clients(self.runtime, ChainMap(stand_ins, self.honest), requests, states)
 
@@ -95,23 +92,30 @@ class Adversary:
     def _train_apps(
         self, requests: Sequence[RoundRequest], states: States, flippers: set[int]
     ) -> dict[int, Reply]:
-        """An app's data is out of reach. Reordering the outputs around it flips its labels too."""
         replies: dict[int, Reply] = {}
         for request in requests:
             honest = replace(request, nodes=[n for n in request.nodes if n not in flippers])
             replies |= answer_as_clients(self.runtime, self.honest, [honest], states)
             if nodes := sorted(flippers.intersection(request.nodes)):
-                names, order = output_order(self.attack, request.model)
-                model = request.model | {name: request.model[name][order] for name in names}
-                flipped = replace(request, nodes=nodes, model=model)
-                for n, reply in answer_as_clients(
-                    self.runtime, self.honest, [flipped], states
-                ).items():
-                    back = {
-                        k: v[order.argsort()] for k, v in (reply.model or {}).items() if k in names
-                    }
-                    replies[n] = replace(reply, model=reply.model and reply.model | back)
+                replies |= self._train_flipped(replace(request, nodes=nodes), states)
         return replies
+
+    def _train_flipped(self, request: RoundRequest, states: States) -> dict[int, Reply]:
+        """Flip the labels of ClientApps, whose data is out of reach.
+
+        Reordering the model's outputs before training, and back after it, has the same effect.
+        """
+        names, order = output_order(self.attack, request.model)
+
+        def reordered(model: Weights, order: Indices) -> Weights:
+            return model | {name: model[name][order] for name in names if name in model}
+
+        flipped = replace(request, model=reordered(request.model, order))
+        replies = answer_as_clients(self.runtime, self.honest, [flipped], states)
+        return {
+            client: replace(reply, model=reply.model and reordered(reply.model, order.argsort()))
+            for client, reply in replies.items()
+        }
 
     def _forge(
         self,
@@ -121,16 +125,19 @@ class Adversary:
         states: States,
     ) -> dict[int, Weights]:
         """What the attackers send for the models that they trained."""
-        attackers = [client for client in models if client in self._active(request)]
+        active = self._active(request)
+        attackers = [client for client in models if client in active]
         if not (attackers and any(map(self.attack.overrides, ("forge", "forge_buffers")))):
             return {client: models[client] for client in attackers}
         names = self.runtime.parameters(request.model)
-        honest = [client for client in models if client not in self._active(request)]
+        honest = [client for client in models if client not in active]
         updates = {
             client: flatten(models[client], names) - flatten(received[client], names)
             for client in (models if self.attack.colludes else attackers)
         }
-        seen = np.array([updates[client] for client in honest or attackers if self.attack.colludes])
+        # Colluders see the honest updates or, if there are none, each other's.
+        watched = (honest or attackers) if self.attack.colludes else []
+        seen = np.array([updates[client] for client in watched])
         forged = {}
         for client in attackers:
             scene = Scene(

@@ -26,7 +26,7 @@ from strategies.plugins import describe
 from strategies.state import Memory
 
 States = dict[str, bytes]
-"""What each remembers between rounds, under keys such as `client-3`."""
+"""What each participant remembers between rounds, under keys such as `client-3`."""
 Answer = Callable[[Sequence[RoundRequest], States], dict[int, Reply]]
 
 _LENT: dict[str, type | UnionType] = {
@@ -80,21 +80,22 @@ def recall(owner: Client, saved: bytes, *, fresh_generators: bool = False) -> Me
 def _test(
     runtime: Runtime, clients: Mapping[int, LocalClient], request: RoundRequest, states: States
 ) -> dict[int, Reply]:
-    """Only figures are answered. A personal model stays in its client's state."""
+    """Reply with figures only. A personal model stays in its client's state."""
     tests = {n: test for n in request.nodes if (test := clients[n].local_test)}
     figures: dict[int, dict[str, float]] = {n: {} for n in request.nodes}
-    tested, size = list(tests), runtime.stack_size if tests else 1
-    for stack in stacks_of([len(clients[n].examples) for n in tested], size):
+    tested = list(tests)
+    stack_size = runtime.stack_size if tests else 1
+    for stack in stacks_of([len(clients[n].examples) for n in tested], stack_size):
         nodes = [tested[position] for position in stack]
         training = {n: clients[n].resident for n in nodes}
-        found, personal = local_tests(
-            runtime, request, training, {n: runtime.place(tests[n]) for n in nodes}
-        )
-        figures |= {n: found[n] | {"local_test": len(tests[n])} for n in nodes}
+        held_out = {n: runtime.place(tests[n]) for n in nodes}
+        scores, personal = local_tests(runtime, request, training, held_out)
+        figures |= {n: scores[n] | {"local_test": len(tests[n])} for n in nodes}
         if request.settings.get("keep", True):
             states |= {f"personal-{n}": save(model) for n, model in personal.items()}
-    for n, own in figures.items():
-        own |= {"examples": len(clients[n].examples)} if clients[n].examples else {}
+    for n in request.nodes:
+        if clients[n].examples:
+            figures[n]["examples"] = len(clients[n].examples)
     return {n: Reply(metrics=own) for n, own in figures.items()}
 
 

@@ -60,9 +60,9 @@ def answer_as_app(
 
 
 def first_model(runtime: Runtime) -> Weights:
-    """From `model:` or, failing that, from the app's own ServerApp or its first client."""
+    """The weights that a run starts from: those of `model:`, or else the Flower app's own."""
     config = runtime.config
-    if runtime.classes:
+    if runtime.task.has_data:
         return runtime.trainer.initial_weights
     assert config.client and runtime.app
     context = _context(runtime, 0, {}, RecordDict())
@@ -120,8 +120,8 @@ def _as_weights(made: Any) -> Weights:
 def _first_sent(server_app: Any, context: Context) -> Weights:
     """Run a ServerApp up to its first message, which holds the model that it starts from."""
 
-    class Sent(BaseException):  # past any `except Exception` in the app
-        pass
+    class Sent(BaseException):
+        """Not an `Exception`, so that the app cannot catch it by accident."""
 
     class Listener(NodeList):
         def _refuse(self, messages: Iterable[Message], **keywords: Any) -> NoReturn:

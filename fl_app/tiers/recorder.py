@@ -1,5 +1,6 @@
 """Turns each finished round into the run's records, its published model and its checkpoint."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from clients.tables.mismatches import Mismatch
+from clients.tasks.metrics import Metrics
 from edge.round import RoundResult
-from fl_app.experiment.evaluation import FIGURES, UNMEASURED, Evaluator
+from fl_app.experiment.evaluation import Evaluator
 from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.link_time import simulated_seconds
 from fl_app.experiment.model_parts import ModelParts
@@ -25,6 +27,7 @@ def model_notes(model_parts: ModelParts, number: int, bias: list[float]) -> dict
     task = model_parts.task
     return {
         "round": number,
+        "task": task.model_dump(exclude={"classes", "spec"}),
         "classes": list(task.classes),
         "shape": task.spec.shape,
         "inputs": task.spec.model_dump(),
@@ -36,7 +39,7 @@ def model_notes(model_parts: ModelParts, number: int, bias: list[float]) -> dict
 def with_base(
     model_parts: ModelParts, model: Weights, notes: dict[str, Any]
 ) -> tuple[Weights, dict[str, Any]]:
-    """The frozen arrays are written once, and only if they cannot be fetched again."""
+    """Add the frozen arrays to a final model, unless anyone can fetch them again by name."""
     if not model_parts.digest or model_parts.is_published:
         return model, notes
     return model_parts.frozen_arrays() | model, notes | {"base": ""}
@@ -55,12 +58,16 @@ class Recorder:
 
     @cached_property
     def published_notes(self) -> dict[str, Any]:
-        """Those of the published model. A run that resumes after its last round reads them."""
+        """The published model's notes. A run that resumes after its last round reads them."""
         return read_tensors(self.folder.model_file, arrays=False)[1]
+
+    @property
+    def _metrics(self) -> Metrics:
+        return self.model_parts.task.metrics
 
     @cached_property
     def _best_validation(self) -> float:
-        return best_of(self.folder).get("validation_accuracy", -1)
+        return best_of(self.folder).get(self._metrics.validation, -math.inf)
 
     def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
@@ -73,13 +80,13 @@ class Recorder:
             for client, verdict in report.verdicts
             if client in members[edge]  # an edge speaks for its own clients only
         ]
-        decisions += [
-            Decision("server", node if edges else None, None if edges else node, verdict)
-            for node, verdict in result.verdicts.items()
-        ]
+        for node, verdict in result.verdicts.items():
+            edge, client = (node, None) if edges else (None, node)
+            decisions.append(Decision("server", edge, client, verdict))
         decisions = list(map(self._explained, decisions))
         clients = [row.verdict for row in decisions if row.client is not None]
         below = list(reports.values())
+        model_bytes = sum(values.nbytes for values in model.values())
         facts: dict[str, Any] = {
             "updated": result.model is not None,
             "usable_replies": sum(report.usable for report in below) if below else result.usable,
@@ -90,13 +97,11 @@ class Recorder:
             "bytes_edge_down": sum(report.bytes_down for report in below),
             "bytes_edge_up": sum(report.bytes_up for report in below),
             "simulated_seconds": simulated_seconds(
-                self.folder.config.network,
-                result,
-                sum(v.nbytes for v in model.values()),
-                bool(edges),
+                self.folder.config.network, result, model_bytes, has_edges=bool(edges)
             ),
         }
         if result.model is None:
+            # The clients' reasons say more than the edges', which only abstained.
             verdicts = clients if any(v.reason for v in clients) else result.verdicts.values()
             reasons = Counter(verdict.reason for verdict in verdicts if verdict.reason)
             why = reasons.most_common(1)[0][0] if reasons else "the strategy returned no model"
@@ -104,7 +109,7 @@ class Recorder:
         return facts, decisions
 
     def _explained(self, row: Decision) -> Decision:
-        """To a filter, other spellings or units look like wrong labels. Say what is known."""
+        """A filter takes other spellings or units for wrong labels. Name them instead, if known."""
         if row.verdict.kept is not False or row.verdict.score is None:
             return row
         senders = self.hierarchy.edges[row.edge or 0] if row.client is None else [row.client]
@@ -122,14 +127,18 @@ class Recorder:
         metrics: dict[str, float],
         decisions: list[Decision],
     ) -> None:
-        config, number, figures = self.folder.config, checkpoint.round, UNMEASURED
-        # The last five always, so that `accuracy_last5` does not depend on `evaluate_every`.
+        config, number = self.folder.config, checkpoint.round
+        figures: dict[str, Any] = self._metrics.unmeasured()
+        # The last five rounds are always measured, since the summary gives their mean.
         if number > config.rounds - 5 or number % config.evaluate_every == 0:
             figures, bias = self.evaluator.measure(checkpoint.published, number == config.rounds)
             # The model goes first: a crash in between repeats the round, which gives the same.
-            self._publish(checkpoint, bias, figures["validation_accuracy"])
-        record = {"round": number} | figures | facts | {"train_loss": None}
-        ours = {*record, *FIGURES, "note"} - {"train_loss"}  # which no client may overwrite
+            self._publish(checkpoint, bias, figures[self._metrics.validation])
+        record = {"round": number} | figures | facts
+        # A client's metric gets a prefix if one of our own fields has its name.
+        ours = {*record, *self._metrics.summarised, *self._metrics.rounds_only}
+        ours |= {"backdoor_success", "note"}
+        record["train_loss"] = None
         for name, value in metrics.items():
             record[f"client_{name}" if name in ours else name] = value
         self.folder.commit(checkpoint, record, [self._row(number, row) for row in decisions])
@@ -152,7 +161,7 @@ class Recorder:
         model, model_parts = checkpoint.published, self.model_parts
         notes = model_notes(model_parts, checkpoint.round, bias.tolist()) | {
             "parameters": sum(model[k].size for k in self.evaluator.runtime.parameters(model)),
-            "validation_accuracy": validation,
+            self._metrics.validation: validation,
         }
         if validation is not None and validation > self._best_validation:
             write_tensors(self.folder.best_file, model, notes)

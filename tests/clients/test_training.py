@@ -10,6 +10,8 @@ from clients.models import zoo
 from clients.models.cnn import cnn
 from clients.models.resnet import resnet18, resnet56
 from clients.quantum.model import QuantumModel
+from clients.specs import ArraySpec
+from clients.tasks.classification import Classification
 from clients.training.client import Client
 from clients.training.jobs import Job, Placed, Recipe, epochs, normalise
 from clients.training.plain import PlainPath, seeded, weights_of
@@ -33,7 +35,8 @@ MODELS = {
 
 def trainer(make, device="cpu", stacked=True):
     with seeded(0):
-        return Trainer(make(), SHAPE, 4, torch.device(device), batch_size=16, stacked=stacked)
+        task = Classification(classes=tuple("abcd"), spec=ArraySpec(shape=SHAPE))
+        return Trainer(make(), SHAPE, task, torch.device(device), batch_size=16, stacked=stacked)
 
 
 def job(size, device="cpu"):

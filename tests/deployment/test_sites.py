@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hedgerow
-from clients.specs import Task
+from clients.tasks.classification import Classification
 from edge.messages import Envelope, RoundRequest
 from edge.transport.codec import wrapped
 from fl_app.deploy.client import Client
@@ -58,10 +58,10 @@ def reply_of(site, task):
 def message(federation, number=1, run="a", kind="train", change=lambda setup: None):
     data = local_data(federation, "server")
     source, spec, splits = data.of_server()
-    runtime = Runtime(data.config, Task(classes=tuple(source.classes), spec=spec), splits.scoring)
+    runtime = Runtime(data.config, Classification.of(source, spec), splits.scoring)
     setup = setup_of(runtime, not data.participant.paths, frozenset()).model_dump(mode="json")
     change(setup)
-    model, settings = runtime.trainer.initial_weights, {"bias": [0.0] * runtime.classes}
+    model, settings = runtime.trainer.initial_weights, {"bias": [0.0] * runtime.task.outputs}
     request = RoundRequest(
         kind=kind,
         round=number,

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from clients.tasks.classification import auc
 from fl_app.config.names import ATTACKS
 from fl_app.errors import InputError, RunError
 from fl_app.experiment.data import federate
-from fl_app.experiment.evaluation import auc
 from fl_app.report.study import Run
 from fl_app.runs.folder import DECISION_COLUMNS, RunFolder, lock
 from fl_app.simulation.in_process import InProcessWorkers

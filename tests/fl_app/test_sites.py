@@ -14,7 +14,6 @@ from fl_app.errors import InputError
 from fl_app.experiment.data import federate
 from fl_app.interface.commands import _lengthened
 from fl_app.report.page import write_report
-from fl_app.runs.clients_table import COLUMNS
 from fl_app.runs.decisions import drop_reasons_of
 from fl_app.runs.files import read_json, write_json
 from fl_app.runs.folder import RunFolder, read_tensors
@@ -55,7 +54,11 @@ def test_the_site_at_fault_is_named_first_and_nobody_is_called_honest(consortium
 def test_each_client_has_a_row_with_its_own_figures(consortium):
     [run] = hedgerow.load(consortium.path).runs
     stored = pd.read_csv(consortium.clients_file)
-    assert list(stored) == list(run.clients) == list(COLUMNS)
+    assert list(stored) == list(run.clients)
+    assert ",".join(stored) == (
+        "client,name,edge,examples,rounds_kept,rounds_dropped,reason,"
+        "accuracy,personal_accuracy,alone_accuracy"
+    )
     pd.testing.assert_frame_equal(stored.iloc[:, -3:], run.clients.iloc[:, -3:])
     assert "'=east" in set(stored.name)
     assert set(run.decisions.name) == {*SITES, "edge 0", "edge 1"}
@@ -75,7 +78,7 @@ def test_the_figures_are_those_of_the_kept_models_on_examples_that_nobody_traine
         assert len(test) == 60
         assert not {*map(bytes, test.inputs)} & {*map(bytes, share.inputs)}
         for client, figure in ((None, row.accuracy), (row.name, row.personal_accuracy)):
-            chances = hedgerow.load_model(consortium.path, client=client).classify(
+            chances = hedgerow.load_model(consortium.path, client=client).answer(
                 torch.tensor(test.inputs)
             )
             assert np.mean(chances.argmax(1).numpy() == test.labels) == figure

@@ -103,7 +103,7 @@ def test_the_quantum_models_sit_on_a_table(on_table, kind):
 def test_a_warm_start_keeps_the_earlier_encoding(on_table):
     first = on_table("attack=none rounds=6")
     second = on_table(f"attack=none seed=1 rounds=1 training.lr=1e-4 model.weights={first.path}")
-    assert federate(second.config).spec == federate(first.config).spec
+    assert federate(second.config).task.spec == federate(first.config).task.spec
     assert second.summary()["accuracy"] == pytest.approx(first.summary()["accuracy"], abs=0.03)
 
 

@@ -75,7 +75,7 @@ def test_no_cell_of_a_many_valued_column_is_in_the_encoding(save, seed):
     rng = np.random.default_rng(seed)
     columns = personal_columns(rng, count := rng.integers(100, 700))
     data = {"validation": rng.choice([0.03, 0.1, 0.5]).item(), "categorical": ["holder"]}
-    spec = federate(config_for(save(patients(count).assign(**columns)), data)).spec
+    spec = federate(config_for(save(patients(count).assign(**columns)), data)).task.spec
     assert {"holder", "card", "salary"} <= {column.name for column in spec.columns}
     assert_holds_none(columns, {"the encoding": spec.model_dump_json().lower()})
 
@@ -201,7 +201,7 @@ def test_a_workbook_and_its_csv_agree_and_predict_takes_the_runs_sheet(save, run
 def rows_of_each_split(federation):
     """By their `cost`, which is each row's own."""
     source, splits = federation.source, federation.splits
-    encoded = federation.spec.encode(source.train).inputs
+    encoded = federation.task.spec.encode(source.train).inputs
     number = {row.tobytes(): n for n, row in enumerate(encoded)}
     parts = [splits.test, splits.scoring, *federation.shares, *federation.local_tests.values()]
     return [[number[row.tobytes()] for row in part.inputs] for part in parts]

@@ -14,18 +14,15 @@ from clients.models.cnn import cnn
 from clients.models.resnet import resnet18
 
 
-class Task:
-    """A workload as `benchmarks.workloads` exported it: Hedgerow's own shares and first weights."""
+class Workload:
+    """What `benchmarks.workloads` exported: settings, each client's data, and first weights."""
 
     def __init__(self, folder: str) -> None:
         self.folder = Path(folder)
-        settings = json.loads((self.folder / "task.json").read_text())
-        self.rounds, self.clients, self.sampled = (
-            settings[k] for k in ("rounds", "clients", "sampled")
-        )
-        self.batch_size, self.steps, self.sgd = (
-            settings[k] for k in ("batch_size", "steps", "sgd")
-        )
+        settings = json.loads((self.folder / "workload.json").read_text())
+        self.rounds, self.clients = settings["rounds"], settings["clients"]
+        self.sampled, self.sgd = settings["sampled"], settings["sgd"]
+        self.batch_size, self.steps = settings["batch_size"], settings["steps"]
         self.architecture = {"cnn": cnn, "resnet18": resnet18}[settings["model"]]
         self.shape, self.bf16 = tuple(settings["shape"]), settings["bf16"]
 
@@ -73,5 +70,5 @@ class Task:
 
 
 @cache
-def task_in(folder: str) -> Task:
-    return Task(folder)
+def workload_in(folder: str) -> Workload:
+    return Workload(folder)
