@@ -56,6 +56,8 @@ class Reply:
     model: Weights | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    error_type: str = ""
+    """The name of the exception behind `error`, if there was one."""
     is_refusal: bool = False
     """Whether `error` says why a deployed site cannot take part in the run at all."""
     report: EdgeReport | None = None

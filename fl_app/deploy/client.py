@@ -79,7 +79,7 @@ class Client(Site):
             history.save(entry, encode(states))
         if reply.error:
             log.info("It failed: %s", reply.error)
-            return Reply(error=public_failure(reply.error))
+            return Reply(error=public_failure(reply.error_type))
         return reply
 
     def _conclude(self, task: Envelope, request: RoundRequest) -> Reply:

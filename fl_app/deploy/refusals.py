@@ -4,7 +4,6 @@ An error about data may quote cells and file names, so its words stay in the sit
 """
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
@@ -68,10 +67,10 @@ def public_reason(error: BaseException, setup: RunSetup | None) -> str:
     return f"it failed with a {type(error).__name__}. Its own log says more"
 
 
-def public_failure(error: str) -> str:
+def public_failure(error_type: str) -> str:
     """Of an error in training, only its type goes up. Its text may quote the site's examples."""
-    kind = re.match(r"(\w*(?:Error|Exception)): ", error)
-    return f"{kind[1] if kind else 'an error'} in its training. Its own log says more"
+    kind = error_type if error_type.endswith(("Error", "Exception")) else "an error"
+    return f"{kind} in its training. Its own log says more"
 
 
 def _columns(setup: RunSetup) -> list[str]:

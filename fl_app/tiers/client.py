@@ -125,7 +125,7 @@ def _train(
         if isinstance(result, Exception) and clients[node].attack:
             raise RunError(f"the attack failed: {describe(result)}") from result
         if isinstance(result, Exception):
-            replies[node] = Reply(error=describe(result))
+            replies[node] = Reply(error=describe(result), error_type=type(result).__name__)
             continue
         states |= {key: memory.save() for key, memory in memories[position].items()}
         metrics = {EXAMPLES: len(clients[node].examples)} | result.metrics

@@ -54,7 +54,7 @@ def answer_as_app(
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        return Reply(error=describe(error))
+        return Reply(error=describe(error), error_type=type(error).__name__)
     states[key] = private.records_to_bytes(context.state)
     return Reply(model=model, metrics=metrics_in(answer))
 
