@@ -26,19 +26,29 @@ class Examples:
 
     Until a table is encoded, its inputs are rows with a field for each column. A selection from a
     shared array copies nothing: it keeps the numbers of its `rows`, and gathers them when read.
+
+    `groups` has the number of each encoded row's group, if its table has a `data.group` column.
     """
 
-    def __init__(self, inputs: NDArray[Any], labels: Indices, rows: Indices | None = None) -> None:
-        self.stored, self.labels, self.rows = inputs, labels, rows
+    def __init__(
+        self,
+        inputs: NDArray[Any],
+        labels: Indices,
+        rows: Indices | None = None,
+        *,
+        groups: Indices | None = None,
+    ) -> None:
+        self.stored, self.labels, self.rows, self.groups = inputs, labels, rows, groups
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: slice | NDArray[Any]) -> "Examples":
+        groups = None if self.groups is None else self.groups[chosen]
         if self.rows is None and not file_of(self.stored):
-            return Examples(self.stored[chosen], self.labels[chosen])
+            return Examples(self.stored[chosen], self.labels[chosen], groups=groups)
         rows = np.arange(len(self)) if self.rows is None else self.rows
-        return Examples(self.stored, self.labels[chosen], rows[chosen])
+        return Examples(self.stored, self.labels[chosen], rows[chosen], groups=groups)
 
     @property
     def inputs(self) -> NDArray[Any]:
@@ -72,7 +82,9 @@ class Examples:
         return (self[start : start + step] for start in range(0, len(self), step))
 
     def shared(self) -> "Examples":
-        return self if self.rows is not None else Examples(shared(self.stored), self.labels)
+        if self.rows is not None:
+            return self
+        return Examples(shared(self.stored), self.labels, groups=self.groups)
 
 
 NO_EXAMPLES = Examples(np.zeros(0, np.float32), np.arange(0))

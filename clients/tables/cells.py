@@ -1,6 +1,7 @@
 """One column's cells as numbers, dates or categories."""
 
 import unicodedata
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +16,6 @@ from clients.errors import DataError
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
-
-OTHER_CURES = "Or add the column to data.drop or, if it holds codes, to data.categorical"
 
 _LONGEST_TEXT = 80
 _HEAD_ROWS = 1000
@@ -37,6 +36,14 @@ _WITH_MONTH = rf"(\d\d?[-. ]*{_MONTH}|{_MONTH} \d\d?)[-,. ]*(\d\d|\d{{4}}){_TIME
 _SHORT_YEAR = rf"((\d\d?[-/.]){{2}}|\d\d?[-. ]*{_MONTH}[-,. ]*|{_MONTH} \d\d?[-,. ]+)\d\d{_TIME}"
 
 
+class CellError(DataError):
+    """Its message advises settings. `predict` takes none, so it says `without_settings`."""
+
+    def __init__(self, message: str, without_settings: str, columns: Sequence[str]) -> None:
+        super().__init__(message, columns=columns)
+        self.without_settings = without_settings
+
+
 class Cells:
     """A column, whose index gives each row's file and line.
 
@@ -52,10 +59,8 @@ class Cells:
         try:
             codes, values = pd.factorize(self.column)
         except (TypeError, NotImplementedError) as error:
-            raise DataError(
-                f"column {self.name!r} holds lists or records. Add it to data.drop",
-                columns=[self.name],
-            ) from error
+            fault = f"column {self.name!r} holds lists or records"
+            raise CellError(f"{fault}. Add it to data.drop", fault, [self.name]) from error
         return codes, np.append(np.asarray(values, object), "")
 
     @property
@@ -135,6 +140,14 @@ class Cells:
     def matching(self, pattern: str) -> Flags:
         return self.texts.str.fullmatch(pattern).to_numpy(bool)
 
+    def refusal(self, fault: str) -> CellError:
+        """Advises `data.categorical` only if the values repeat and are written as codes are."""
+        advice = "Or add the column to data.drop"
+        values_repeat = self.is_filled.sum() <= self.is_filled[self.codes].sum() / 2
+        if values_repeat and self.matching(r"[\w.-]*").all():
+            advice += " or, if it holds codes, to data.categorical"
+        return CellError(f"{fault}. {advice}", fault, [self.name])
+
     def example(self, chosen: Flags) -> str:
         """The first cell with one of the `chosen` values, and where it is."""
         row = int(chosen[self.codes].argmax())
@@ -181,19 +194,16 @@ class Cells:
             return self.plain_numbers
         numbers = self._parsed(decimal)
         if np.isnan(numbers[self.is_filled]).any() and self.is_more_than_a_number.any():
-            raise DataError(
+            raise self.refusal(
                 f"column {self.name!r} has numbers with units or in several parts, but a model "
                 f"needs one bare number: {self.example(self.is_more_than_a_number)}. Write each "
-                f"part in a column of its own, in one unit. {OTHER_CURES}",
-                columns=[self.name],
+                f"part in a column of its own, in one unit"
             )
         self._refuse_strays(np.isnan(numbers), "numbers")
         signs = set(self.texts.str.replace(f"[^%{_CURRENCIES}]", "", regex=True)) - {""}
         if len(signs) > 1:
             mixed = " and ".join(sorted(signs))
-            raise DataError(
-                f"column {self.name!r} mixes {mixed}. Use one. {OTHER_CURES}", columns=[self.name]
-            )
+            raise self.refusal(f"column {self.name!r} mixes {mixed}. Use one")
         if "%" in signs and divides_percents:
             is_percent = self.matching(".*%.*")
             self._refuse_strays(~is_percent & ~self.is_typed & (numbers != 0), "percentages")
@@ -203,10 +213,9 @@ class Cells:
     def dates(self, day_first: bool) -> Floats:
         """In days since 1970."""
         if (has_short_year := self.matching(_SHORT_YEAR)).any():
-            raise DataError(
+            raise self.refusal(
                 f"column {self.name!r} has years of two digits, but those fit any century: "
-                f"{self.example(has_short_year)}. Write dates as 1947-12-31. {OTHER_CURES}",
-                columns=[self.name],
+                f"{self.example(has_short_year)}. Write dates as 1947-12-31"
             )
         texts = self.spellings.where(self.is_date)
         times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
@@ -243,10 +252,9 @@ class Cells:
 
     def _refuse_strays(self, is_stray: Flags, what: str) -> None:
         if (strays := is_stray & self.is_filled).any():
-            raise DataError(
+            raise self.refusal(
                 f"column {self.name!r} holds {what}, but {self.example(strays)}. Correct it, or "
-                f"write ? for a missing value. {OTHER_CURES}",
-                columns=[self.name],
+                "write ? for a missing value"
             )
 
 

@@ -10,17 +10,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from clients.data.examples import Indices
 from clients.data.reading import FEW_VALUES, Kind, Reading
 from clients.errors import DataError
-from clients.tables.cells import OTHER_CURES, Cells, Flags
+from clients.tables.cells import CellError, Cells, Flags
+
+LIKE_NAMES = "has only a few rows for each value, as names and ids do"
 
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^(patient|subject|participant)$)|[a-z](ID|Id)$")
 _ROW_NUMBER = re.compile(r"column \d+|unnamed: \d+|index|row|key", re.IGNORECASE)
 _LONG_NUMBER = r"([+(]*(\d[-() ]{0,2}){9,}(\.0)?|\d(\.\d+)?e\+1[5-9])"
 """Nine digits or more. A spreadsheet writes a card's sixteen as 4.11111e+15."""
+_SERIAL_NUMBERS = (r"\d{7}(\.0)?", r"\d{8}(\.0)?")
+"""Shorter numbers of one width are often measurements, such as counts of platelets."""
+_AMOUNT_OR_DAY = r"(\d+00|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)(\.0)?"
 _LEADING_ZERO = r"0\d[\d.]*"
 _FEWEST_ROWS = 30
 """In a shorter table, values that never repeat say nothing about their column."""
+_HANDFUL = 10
+"""A value with no more rows than this may well belong to one person."""
+_FEWEST_GROUPS = 5
+"""With fewer groups, a real category may match them by chance."""
 
 
 def kind_of(cells: Cells, is_categorical: bool) -> Kind:
@@ -69,8 +79,8 @@ def _are_one_word(spellings: set[str]) -> bool:
     return all(word.islower() or word.isupper() or word.istitle() for word in words)
 
 
-def why_no_input(cells: Cells, is_whole: bool) -> str | None:
-    """Why a column is left out by default, if it is."""
+def why_no_input(cells: Cells, is_whole: bool, groups: Indices | None) -> str | None:
+    """Why a column is left out by default, if it is. `groups` has each row's, or -1."""
     numbers = pd.to_numeric(pd.Series(cells.head.values), errors="coerce").to_numpy(float)
     has_fractions = (numbers[np.isfinite(numbers)] % 1).any()
     if has_fractions and len(numbers) > 2:
@@ -84,16 +94,39 @@ def why_no_input(cells: Cells, is_whole: bool) -> str | None:
         return "is an id"
     if cells.matching(_LONG_NUMBER)[cells.codes].sum() > 0.9 * filled_rows:
         return "looks like card or phone numbers"
+    if groups is not None and _follows_the_groups(cells, groups) and _could_name_people(cells):
+        return "only identifies the group"
     if filled_rows < _FEWEST_ROWS:
         return None
     hardly_repeats = distinct > 0.9 * filled_rows
     if _numbers_the_rows(cells) or (hardly_repeats and _ROW_NUMBER.fullmatch(cells.name)):
         return "numbers the rows"
-    if hardly_repeats:
-        is_text = ~(cells.is_number | cells.is_date | cells.is_more_than_a_number)
-        if is_text[cells.is_filled].mean() > 0.5:
-            return "is an id or free text"
+    if distinct > FEW_VALUES and _has_few_rows_a_value(cells) and _could_name_people(cells):
+        return "is an id or free text" if hardly_repeats else LIKE_NAMES
     return None
+
+
+def _could_name_people(cells: Cells) -> bool:
+    """Whether it holds text, or long whole numbers of one width that are no amounts or days."""
+    is_text = ~(cells.is_number | cells.is_date | cells.is_more_than_a_number)
+    if is_text[cells.is_filled].mean() > 0.5:
+        return True
+    has_one_width = any(cells.matching(form)[cells.is_filled].all() for form in _SERIAL_NUMBERS)
+    return has_one_width and cells.matching(_AMOUNT_OR_DAY)[cells.is_filled].mean() < 0.5
+
+
+def _has_few_rows_a_value(cells: Cells) -> bool:
+    """By the typical row, since a real category may also have a long tail of rare values."""
+    codes = cells.codes[cells.is_filled[cells.codes]]
+    return bool(np.median(np.bincount(codes)[codes]) <= _HANDFUL)
+
+
+def _follows_the_groups(cells: Cells, groups: Indices) -> bool:
+    """Whether nearly every row has a value that no other group has. Some people share a name."""
+    is_known = cells.is_filled[cells.codes] & (groups >= 0)
+    codes = cells.codes[is_known]
+    holders = pd.Series(groups[is_known]).groupby(codes).nunique()
+    return len(holders) >= _FEWEST_GROUPS and bool((holders.loc[codes] == 1).mean() > 0.8)
 
 
 def _numbers_the_rows(cells: Cells) -> bool:
@@ -122,7 +155,7 @@ def as_arrays(
     numeric = [cells for name, cells in columns.items() if reading.kinds[name] == "numbers"]
     dated = [cells for name, cells in columns.items() if reading.kinds[name] == "dates"]
     decimal = _decimal_mark(numeric, separator, decimal, reading.decimal)
-    day_first, refusals = None, list[DataError]()
+    day_first, refusals = None, list[CellError]()
     with _collecting(refusals):
         day_first = _day_first(dated, reading.day_first)
     arrays: dict[str, NDArray[Any]] = {}
@@ -137,16 +170,17 @@ def as_arrays(
                     texts = cells.categories(decimal or ".", kind == "exact categories")
                     arrays[name] = texts[cells.codes]
     if refusals:
-        raise DataError(".\n".join(map(str, refusals)), columns=refusals[0].columns)
+        faults = ".\n".join(refusal.without_settings for refusal in refusals)
+        raise CellError(".\n".join(map(str, refusals)), faults, refusals[0].columns)
     return arrays, reading.model_copy(update={"decimal": decimal, "day_first": day_first})
 
 
 @contextmanager
-def _collecting(refusals: list[DataError]) -> Iterator[None]:
+def _collecting(refusals: list[CellError]) -> Iterator[None]:
     """So that one attempt names every column that needs mending."""
     try:
         yield
-    except DataError as error:
+    except CellError as error:
         refusals.append(error)
 
 
@@ -172,26 +206,23 @@ def _decimal_mark(
     if earlier:
         return earlier
     form = "1,234" if "1,234" in found else "1.234"
-    raise DataError(
-        f"{found[form]}, which could have a decimal mark or a thousands "
-        'separator. Set data.decimal to "," or "."',
-        columns=[next(cells.name for cells in columns if form in cells.decimal_evidence)],
+    fault = f"{found[form]}, which could have a decimal mark or a thousands separator"
+    raise CellError(
+        f'{fault}. Set data.decimal to "," or "."',
+        f"{fault}. Write it without a separator, or with a fourth decimal",
+        [next(cells.name for cells in columns if form in cells.decimal_evidence)],
     )
 
 
 def _day_first(columns: list[Cells], earlier: bool | None) -> bool | None:
     found = ChainMap(*(cells.order_evidence for cells in columns))
-    cure = f"Write dates as 2024-12-31. {OTHER_CURES}"
+    cure = "Write dates as 2024-12-31"
     if "day" in found and "month" in found:
-        raise DataError(
-            f"{found['day']}, but {found['month']}. {cure}",
-            columns=[next(cells.name for cells in columns if "day" in cells.order_evidence)],
-        )
+        culprit = next(cells for cells in columns if "day" in cells.order_evidence)
+        raise culprit.refusal(f"{found['day']}, but {found['month']}. {cure}")
     if "day" in found or "month" in found:
         return "day" in found
     if found and earlier is None:
-        raise DataError(
-            f"{found['either']}, whose day could be its month. {cure}",
-            columns=[next(cells.name for cells in columns if "either" in cells.order_evidence)],
-        )
+        culprit = next(cells for cells in columns if "either" in cells.order_evidence)
+        raise culprit.refusal(f"{found['either']}, whose day could be its month. {cure}")
     return earlier

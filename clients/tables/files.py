@@ -105,7 +105,8 @@ def _sheet(file: Path, options: ReadOptions, wanted: Collection[str]) -> Table:
                 row[left] = cells[top][left]
     position, remarks = find_header(cells, wanted)
     if len(shown) > 1 and name is None:
-        remarks.append(f"Only the sheet {chosen!r} is read. data.subset names another.")
+        cure = "Put another first to read that" if options.reading else "data.subset names another"
+        remarks.append(f"Only the sheet {chosen!r} is read. {cure}.")
     numbers = pd.RangeIndex(position + 2, len(cells) + 1, name="row")
     frame = pd.DataFrame(cells[position + 1 :], numbers, cells[position], dtype=object)
     return Table(str(file), _named(_without_empty_end(frame)), None, remarks)

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from platformdirs import user_cache_path
 
+from clients.data.examples import Indices
 from clients.data.names import listed
 from clients.data.options import ReadOptions
 from clients.errors import DataError
@@ -15,7 +17,12 @@ from clients.tables.cells import Cells
 from clients.tables.columns import looks_like_id, why_no_input
 from clients.tables.files import LEFT_OUT, Table, table_of
 from clients.tables.rows import Columns
-from clients.tables.skipping import TOTAL
+from clients.tables.skipping import headers_and_totals
+
+
+def copies_folder() -> Path:
+    """Each copy has a folder of its own in here."""
+    return user_cache_path("hedgerow") / "frames"
 
 
 def stored_frame(frame: pd.DataFrame, runs: Sequence[ReadOptions]) -> Path:
@@ -30,14 +37,20 @@ def stored_frame(frame: pd.DataFrame, runs: Sequence[ReadOptions]) -> Path:
             f"data.drop: the DataFrame has no {unknown[0]!r}, but {listed(table.frame, 60)}"
         )
     frame, left_out = table.frame.reset_index(drop=True), {}
+    is_total = np.zeros(len(frame), bool)
+    if label := table.find(runs[0].label or "label"):
+        is_total = headers_and_totals(table, label)["totals"]
+    examples = Columns([Table(table.source, table.frame[~is_total])])
+    groups = {run.group: _groups(examples, run.group) for run in runs}
     for name in table.frame:
         roles = {_role(table, name, run) for run in runs}
         if "needed" in roles:
             continue
         if "unnamed" in roles:
-            if not (why := why_no_input(Columns([table])[name], is_whole=True)):
+            reasons = [why_no_input(examples[name], True, each) for each in groups.values()]
+            if not all(reasons):
                 continue
-            left_out[name] = why
+            left_out[name] = reasons[0]
         texts = frame[name].astype("string")
         stand_ins = pd.Series(index=frame.index, dtype="string")
         if "group" in roles or looks_like_id(name):
@@ -46,9 +59,15 @@ def stored_frame(frame: pd.DataFrame, runs: Sequence[ReadOptions]) -> Path:
             stand_ins[:] = labels.numbered(cells, "group", is_exact)[1].astype(str)
             stand_ins = stand_ins.where(labels.is_named(cells, is_exact)[cells.codes])
         # The word `Total` is how the run finds a row of totals.
-        frame[name] = stand_ins.mask(texts.str.fullmatch(TOTAL).fillna(False), texts)
+        frame[name] = stand_ins.mask(is_total & texts.notna(), "Total")
     frame.attrs = {LEFT_OUT: left_out}
     return _written(frame)
+
+
+def _groups(columns: Columns, name: str | None) -> Indices | None:
+    if not (name and columns.tables[0].find(name)):
+        return None
+    return labels.numbered(columns[name], "group", is_exact=False)[1]
 
 
 def _role(table: Table, name: str, run: ReadOptions) -> str:
@@ -65,7 +84,7 @@ def _role(table: Table, name: str, run: ReadOptions) -> str:
 def _written(frame: pd.DataFrame) -> Path:
     mixed = [name for name, column in frame.items() if column.dtype == object]
     content = frame.astype(dict.fromkeys(mixed, "string")).to_parquet()
-    folder = user_cache_path("hedgerow") / "frames" / hashlib.sha256(content).hexdigest()[:16]
+    folder = copies_folder() / hashlib.sha256(content).hexdigest()[:16]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (file := folder / "dataframe.parquet").exists() or file.stat().st_size != len(content):
         file.write_bytes(content)

@@ -110,9 +110,15 @@ def _is_local(cells: NDArray[Any], owners: Indices) -> bool:
 
 def odd_cells(spec: TableSpec, rows: Rows, row_numbers: Indices) -> Iterator[str]:
     """For `predict`: a remark on each column with missing values or with unknown ones."""
+    for found in mismatches(spec, rows):
+        if found.code in ("larger", "smaller"):
+            yield f"{found}."
     for column, cells in zip(spec.columns, spec.cells_in(rows), strict=True):
         if isinstance(column, Numbers):
             is_odd = (cells < column.values[0]) | (cells > column.values[-1])
+            # Smaller units bring numbers close to 0, which is seldom below the outermost knot.
+            if (least := column.values[1]) > 0:
+                is_odd |= cells < least / _UNIT_RATIO
             what = "a value unlike any known"
         else:
             is_odd, what = column.is_unknown(cells), "an unknown category"

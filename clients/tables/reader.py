@@ -1,5 +1,6 @@
 """Tables as a data set. Each row and column is either used, or named in a remark."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,13 +14,15 @@ from clients.data.reading import FEW_VALUES, GROUP_FIELD, Reading
 from clients.errors import DataError
 from clients.tables import labels
 from clients.tables.cells import Floats
-from clients.tables.columns import is_repeating_id, kind_of, looks_like_id, why_no_input
+from clients.tables.columns import LIKE_NAMES, is_repeating_id, kind_of, looks_like_id, why_no_input
 from clients.tables.files import WORKBOOKS, Table, read_table
 from clients.tables.folders import TableFile
 from clients.tables.labels import Places
 from clients.tables.rows import Columns
 from clients.tables.skipping import headers_and_totals, skip, skip_unlabelled
 from clients.tables.suspects import sentinel_remarks
+
+_MANY_CODES = 50
 
 
 def read_tables(files: Sequence[TableFile], options: ReadOptions) -> DataSet:
@@ -33,8 +36,8 @@ def read_tables(files: Sequence[TableFile], options: ReadOptions) -> DataSet:
     if owners is not None:
         places[splits == "train"] = np.array(clients, object)[owners]
     classes, targets = _classes(columns, splits, places, options, remarks)
-    reading, unused = _reading(columns, options, remarks)
     groups = _groups(columns, splits, places, options, remarks)
+    reading, unused = _reading(columns, groups, options, remarks)
     rows, reading = columns.rows(reading, options.decimal, groups)
     remarks += sentinel_remarks(rows)
     train, validation, test = (
@@ -95,7 +98,7 @@ def _opened(
                     f"{listed(table.frame, 60)}",
                     columns=[name],
                 )
-        skip(table, headers_and_totals(table, label))
+        skip(table, headers_and_totals(table, label, _is_format_2(options)))
         tables[file] = table
     is_exact = _is_categorical(label, options)
     if not (is_exact or _is_format_2(options)):
@@ -129,7 +132,7 @@ def _classes(
 
 
 def _reading(
-    columns: Columns, options: ReadOptions, remarks: list[str]
+    columns: Columns, groups: Indices | None, options: ReadOptions, remarks: list[str]
 ) -> tuple[Reading, list[str]]:
     """How each input column is read, and the columns that an earlier reading has no place for."""
     first = columns.tables[0]
@@ -142,7 +145,8 @@ def _reading(
             file = Path(table.source).name
             remarks.append(f"Not used, since only {file} has them: {listed(extra)}.")
     if options.reading:
-        return _as_before(options.reading, Columns([first]), candidates, options, remarks)
+        groups = None if groups is None else groups[: len(first.frame)]
+        return _as_before(options.reading, Columns([first]), groups, candidates, options, remarks)
 
     for setting in ("drop", "categorical"):
         for name in getattr(options, setting):
@@ -152,13 +156,20 @@ def _reading(
                     f"but {listed(first.frame, 60)}",
                     columns=[name],
                 )
-    inputs = _inputs_among(candidates, columns, options, remarks)
+    candidates = [_usual_spelling(name, columns) for name in candidates]
+    inputs = _inputs_among(candidates, columns, groups, options, remarks)
     if not inputs:
         raise DataError(f"{first.source} has no column to learn from. {' '.join(remarks)}")
     kinds = {name: kind_of(columns[name], _is_categorical(name, options)) for name in inputs}
     reading = Reading(kinds=kinds)
     remarks += _advice(columns, reading, options)
     return reading, []
+
+
+def _usual_spelling(name: str, columns: Columns) -> str:
+    """The one that most tables have. Sites' files come first, so a tie goes to the last table."""
+    spellings = Counter(filter(None, (table.find(name) for table in reversed(columns.tables))))
+    return spellings.most_common(1)[0][0]
 
 
 def _advice(columns: Columns, reading: Reading, options: ReadOptions) -> Iterator[str]:
@@ -174,11 +185,17 @@ def _advice(columns: Columns, reading: Reading, options: ReadOptions) -> Iterato
             f"Read as many categories with no order: {listed(many_valued, 30)}. If a column names "
             "people, add it to data.drop."
         )
+    for name in reading.kinds:
+        if _is_categorical(name, options) and (n := columns[name].is_number.sum()) > _MANY_CODES:
+            yield (
+                f"data.categorical turns the {n:,} different numbers of {name!r} into categories "
+                "with no order. If they are measurements, take the column out of that setting."
+            )
     if options.group:
         return
     first = Columns(columns.tables[:1])
     for name in filter(looks_like_id, first.tables[0].frame):
-        is_used = name in reading.kinds or name == first.tables[0].find(options.client)
+        is_used = name in map(first.tables[0].find, (*reading.kinds, options.client))
         if not is_used and is_repeating_id(first[name]):
             yield (
                 f"Column {name!r} is an id that repeats. If it marks the rows of one person, set "
@@ -187,9 +204,13 @@ def _advice(columns: Columns, reading: Reading, options: ReadOptions) -> Iterato
 
 
 def _inputs_among(
-    candidates: list[str], columns: Columns, options: ReadOptions, remarks: list[str]
+    candidates: list[str],
+    columns: Columns,
+    groups: Indices | None,
+    options: ReadOptions,
+    remarks: list[str],
 ) -> list[str]:
-    inputs, left_out = [], []
+    inputs, left_out = [], {}
     for name in candidates:
         if name in columns.tables[0].left_out:
             why: str | None = columns.tables[0].left_out[name]
@@ -198,7 +219,7 @@ def _inputs_among(
         elif _is_categorical(name, options):
             why = None
         else:
-            why = why_no_input(columns[name], options.is_whole)
+            why = why_no_input(columns[name], options.is_whole, groups)
         if why == "is empty" and columns.tables[0].source.lower().endswith(WORKBOOKS):
             raise DataError(
                 f"column {name!r} of {columns.tables[0].source} is empty. If it holds formulas, "
@@ -206,19 +227,22 @@ def _inputs_among(
                 columns=[name],
             )
         if why:
-            left_out.append(f"{name!r} {why}")
+            left_out[name] = why
         else:
             inputs.append(name)
     if left_out:
-        remarks.append(
-            f"Left out of the inputs: {listed(left_out, 30)}. data.categorical keeps codes in."
-        )
+        reasons = listed((f"{name!r} {why}" for name, why in left_out.items()), 30)
+        remark = f"Left out of the inputs: {reasons}. data.categorical keeps one in."
+        if LIKE_NAMES in left_out.values() and not options.group:
+            remark += " If one marks the rows of a person, make it data.group."
+        remarks.append(remark)
     return inputs
 
 
 def _as_before(
     reading: Reading,
     first: Columns,
+    groups: Indices | None,
     candidates: list[str],
     options: ReadOptions,
     remarks: list[str],
@@ -237,7 +261,7 @@ def _as_before(
             "copy. Keep it in with data.categorical"
         )
     extra = [name for name in candidates if folded(name) not in kinds]
-    if unused := _inputs_among(extra, first, options, remarks):
+    if unused := _inputs_among(extra, first, groups, options, remarks):
         remarks.append(f"Not used, since the model does not read them: {listed(unused, 30)}.")
     own = {name: kinds[folded(name)] for name in candidates if name not in extra}
     return reading.model_copy(update={"kinds": own}), unused

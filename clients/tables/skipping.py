@@ -12,28 +12,58 @@ from clients.tables.files import Table, filled_cells
 from clients.tables.labels import is_named
 from clients.tables.rows import Columns
 
-TOTAL = r"(?i)\s*((grand |sub-?)?totals?|sum|mean|average)[ :]*"
+_TOTAL = r"(?i)\s*((grand |sub-?)?totals?|sum|mean|average)[ :]*"
+_TOTAL_IN_A_TITLE = r"(?i)\b(?:(?:sub)?totals?|sum|mean|average)\b"
 _MOST_FOOTNOTES = 10
 
 
-def headers_and_totals(table: Table, column: str) -> dict[str, Flags]:
-    """Joining files repeats their header, and a spreadsheet often ends in a row of sums.
+def headers_and_totals(table: Table, column: str, is_format_2: bool = False) -> dict[str, Flags]:
+    """Joining files repeats their header, and a spreadsheet often has rows of sums.
 
     `column` is any one that the table has. Only the rows that have its name there are looked at.
+    A run of release 0.2.0 keeps the subtotals that it began with, so that it can be resumed.
     """
     frame, cells = table.frame, Columns([table])[column]
     is_header = (cells.texts.map(folded) == folded(column)).to_numpy(bool)[cells.codes]
     for row in np.flatnonzero(is_header):  # one cell is not enough, as a class may have that name
         names = sum(folded(str(cell)) == folded(name) for name, cell in frame.iloc[row].items())
         is_header[row] = names >= min(2, frame.shape[1])
-    # Totals may be followed by empty rows and by footnotes, which fill one cell.
-    end = np.flatnonzero(~is_header)[-_MOST_FOOTNOTES:]
-    full_rows = end[filled_cells(frame.iloc[end]).sum(axis=1) > 1]
     is_total = np.zeros(len(frame), bool)
+    if not is_format_2:
+        is_total[~is_header] = _titled_totals(frame[~is_header])
+    # Totals may be followed by empty rows and by footnotes, which fill one cell.
+    is_other = ~is_header & ~is_total
+    end = np.flatnonzero(is_other)[-_MOST_FOOTNOTES:]
+    full_rows = end[filled_cells(frame.iloc[end]).sum(axis=1) > 1]
     if len(full_rows):
         last = full_rows[-1]
-        is_total[last] = _ends_in_totals(frame[~is_header].loc[: frame.index[last]])
+        is_total[last] = _ends_in_totals(frame[is_other].loc[: frame.index[last]])
     return {"a repeated header": is_header, "totals": is_total}
+
+
+def _titled_totals(frame: pd.DataFrame) -> Flags:
+    """Rows with a title such as `Subtotal` or `North total`, wherever they stand.
+
+    `subtotal` and `average` can be real categories too. So every row with the title must either
+    lack a third of the cells that other rows have, or hold the sums of the rows above it.
+    """
+    is_total, is_filled = np.zeros(len(frame), bool), None
+    for _, column in frame.select_dtypes(exclude=["number", "bool", "datetime"]).items():
+        texts = column.astype("string").fillna("")
+        has_title = texts.str.contains(_TOTAL_IN_A_TITLE).to_numpy(bool)
+        if not has_title.any():
+            continue
+        if is_filled is None:
+            is_filled = filled_cells(frame)
+        others = is_filled[~has_title & (is_filled.sum(axis=1) > 1)]
+        is_usual = others.sum(axis=0) > len(others) / 2
+        is_sparse = (~is_filled & is_usual).sum(axis=1) >= max(2, is_usual.sum() / 3)
+        rows = np.flatnonzero(has_title)
+        start_of = dict(zip(rows, np.r_[0, rows[:-1] + 1], strict=True))
+        for _, alike in pd.Series(rows).groupby(texts.to_numpy()[rows]):
+            if all(is_sparse[n] or _ends_in_sums(frame.iloc[start_of[n] : n + 1]) for n in alike):
+                is_total[alike] = True
+    return is_total
 
 
 def rows_without_an_answer(table: Table, inputs: Collection[str]) -> dict[str, Flags]:
@@ -47,9 +77,14 @@ def rows_without_an_answer(table: Table, inputs: Collection[str]) -> dict[str, F
     return reasons | {"no input": is_blank & ~reasons["totals"]}
 
 
-def skip(table: Table, reasons: Mapping[str, Flags]) -> None:
-    """Take these rows out of the table, with a remark for each reason."""
-    lines, is_kept = table.frame.index, np.ones(len(table.frame), bool)
+def skip(table: Table, reasons: Mapping[str, Flags], lines: pd.Index | None = None) -> None:
+    """Take these rows out of the table, with a remark for each reason.
+
+    The remarks number the rows as `lines` does, or else as the file does.
+    """
+    if lines is None:
+        lines = table.frame.index
+    is_kept = np.ones(len(table.frame), bool)
     for reason, is_skipped in reasons.items():
         if is_skipped.any():
             count, where = counted(is_skipped.sum(), "row"), listed(lines[is_skipped], 3)
@@ -63,17 +98,24 @@ def _ends_in_totals(frame: pd.DataFrame) -> bool:
     if len(frame) < 3:
         return False
     above, last = frame.iloc[:-1], frame.iloc[-1].astype(str)
-    for name, word in last[last.str.fullmatch(TOTAL).fillna(False)].items():
+    for name, word in last[last.str.fullmatch(_TOTAL).fillna(False)].items():
         # Further right, `average` may well be a category that no other row happens to have.
         is_a_title = "total" in word.lower() or name == frame.columns[0]
         if is_a_title and not (above[name].astype(str) == word).any():
             return True
-    totals = pd.to_numeric(last, errors="coerce").dropna()
+    return _ends_in_sums(frame)
+
+
+def _ends_in_sums(frame: pd.DataFrame) -> bool:
+    """Whether each number in the last row is its column's sum, and one sums four or more."""
+    totals = pd.to_numeric(frame.iloc[-1].astype(str), errors="coerce").dropna()
+    most_terms = 0
     for name, total in totals[totals != 0].items():
-        numbers = pd.to_numeric(above[name], errors="coerce")
-        if (numbers != 0).sum() < 4 or not np.isclose(numbers.sum(), total, rtol=1e-3):
+        numbers = pd.to_numeric(frame[name].iloc[:-1], errors="coerce").dropna()
+        if not np.isclose(numbers.sum(), total, rtol=1e-3):
             return False
-    return bool((totals != 0).any())
+        most_terms = max(most_terms, (numbers != 0).sum())
+    return bool(most_terms >= 4)
 
 
 def skip_unlabelled(tables: Sequence[Table], label: str, is_exact: bool) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from clients.data.examples import Examples, Shape
+from clients.data.examples import Examples, Indices, Shape
 from clients.data.names import counted, folded, listed, number_as_text
 from clients.data.reading import FEW_VALUES, GROUP_FIELD, Reading
 from clients.errors import DataError
@@ -152,6 +152,13 @@ def input_names(rows: Rows) -> list[str]:
     return [name for name in rows.dtype.names or () if name != GROUP_FIELD]
 
 
+def _groups_of(rows: Rows) -> Indices | None:
+    """None without `data.group`, and for the rows of a table that lacks its column."""
+    if GROUP_FIELD not in (rows.dtype.names or ()) or (rows[GROUP_FIELD] < 0).any():
+        return None
+    return rows[GROUP_FIELD].copy()
+
+
 def _hashes(texts: Iterable[str]) -> NDArray[np.int64]:
     codes = [zlib.crc32(text.encode()) % HASH_CODES if text else MISSING_CODE for text in texts]
     return np.array(codes, np.int64)
@@ -236,7 +243,7 @@ class TableSpec(BaseModel, frozen=True):
         inputs = np.zeros((len(examples), *self.shape), np.float32)
         for position, cells in enumerate(self.cells_in(examples.inputs)):
             self._encode_column(position, cells, inputs)
-        return Examples(inputs, examples.labels)
+        return Examples(inputs, examples.labels, groups=_groups_of(examples.inputs))
 
     def assigned(self, inputs: Floats, cells: Mapping[str, float | str]) -> Floats:
         """A copy of encoded rows in which these columns have these values."""

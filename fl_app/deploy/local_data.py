@@ -210,6 +210,6 @@ def _aligned(part: Examples, source: DataSet, classes: Sequence[str], spec: Inpu
     # A class that no example has may be unknown. Its 0 is never looked up.
     labels = np.array([number or 0 for number in numbers], np.int64)[part.labels]
     if part.stored.dtype == np.float32:  # a rehearsal's examples are encoded already
-        return Examples(part.inputs, labels)
+        return Examples(part.inputs, labels, groups=part.groups)
     with blaming():
         return spec.encode(Examples(part.inputs, labels))

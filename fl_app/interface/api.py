@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from clients.data.options import ReadOptions
-from clients.tables.frames import stored_frame
+from clients.tables.frames import copies_folder, stored_frame
 from fl_app.config.loading import Source, read_document, sweep_points
 from fl_app.config.options import validate
 from fl_app.config.overrides import apply, spell_out
@@ -111,12 +112,24 @@ def _launch(
     # A DataFrame reaches the child as a file, which must not hold the columns in data.drop. So it
     # has a placeholder for a path until the settings have been read.
     text = json.dumps(arguments, default=plain)
-    for name, frame in frames.items():
-        with blaming():
-            file = stored_frame(frame, _options_of_runs(command, json.loads(text)))
-        text = text.replace(json.dumps(name), json.dumps(str(file)))
-    paths = run_job(command, json.loads(text), ray_address, terminal(quiet=quiet))
-    return list(map(RunFolder, paths))
+    console, files = terminal(quiet=quiet), []
+    earlier_copies = set(copies_folder().glob("*"))
+    try:
+        for name, frame in frames.items():
+            with blaming():
+                files.append(stored_frame(frame, _options_of_runs(command, json.loads(text))))
+            text = text.replace(json.dumps(name), json.dumps(str(files[-1])))
+        return list(map(RunFolder, run_job(command, json.loads(text), ray_address, console)))
+    except InputError as error:
+        for file in files:
+            error.args = (str(error).replace(str(file), "the DataFrame"),)
+        for folder in {file.parent for file in files} - earlier_copies:  # which no run needs
+            shutil.rmtree(folder)
+        files.clear()
+        raise
+    finally:
+        for file in files:
+            console.print(f"A copy of the DataFrame stays in {file.parent}, for resume to read.")
 
 
 def _options_of_runs(command: str, arguments: dict[str, Any]) -> list[ReadOptions]:

@@ -22,6 +22,7 @@ from clients.data.npz import as_table
 from clients.data.options import ReadOptions
 from clients.errors import DataError
 from clients.specs import InputSpec
+from clients.tables.cells import CellError
 from clients.tables.files import Table, is_table, read_table, table_of
 from clients.tables.mismatches import odd_cells
 from clients.tables.rows import Columns
@@ -56,7 +57,7 @@ def predict(
     best: bool = False,
     client: str | None = None,
 ) -> pd.DataFrame:
-    """For each image or row: its `class`, its `probability`, and `p(name)` for every class.
+    """A DataFrame with each image's or row's `class`, `probability`, and `p(name)` for each class.
 
     A run on a table or on arrays also takes a DataFrame or an array. It warns of inputs that are
     missing, or unlike those of the run. A row that is no example has a class such as
@@ -67,7 +68,10 @@ def predict(
     options = read_options(RunFolder(Path(folder)).config.data, reading)
     options = replace(options, encoding=encoding or options.encoding)
     with blaming():
-        origins, inputs = _read(files, model, options)
+        try:
+            origins, inputs = _read(files, model, options)
+        except CellError as error:
+            raise DataError(error.without_settings) from error
     batch_size = max(1, _VALUES_AT_ONCE // inputs.prepared[0].size)
     batches = torch.from_numpy(inputs.prepared).split(batch_size)
     answers = np.full((len(origins), model.task.outputs), np.nan)
@@ -153,7 +157,7 @@ def _from_array(array: NDArray[Any], spec: InputSpec) -> _Inputs:
 def _from_table(table: Table, spec: TableSpec, options: ReadOptions) -> _Inputs:
     reasons = rows_without_an_answer(table, spec.reading.kinds)
     skipped = np.select(list(reasons.values()), list(reasons), "")
-    skip(table, reasons)
+    skip(table, reasons, pd.RangeIndex(1, len(skipped) + 1, name="row"))  # as the answers count
     if not len(table.frame):
         raise DataError("there is nothing to predict from")
     rows, _ = Columns([table]).rows(spec.reading, options.decimal)

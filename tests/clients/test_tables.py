@@ -343,7 +343,8 @@ def test_card_and_phone_numbers_are_left_out_and_named(tmp_path, form):
         ([-1, 20, 45, 90], "'x' has -1 in 15 rows"),
         ([-99, -5, 12, 30], "'x' has -99 in 15 rows"),
         ([999, 1, 2, 3], "'x' has 999 in 15 rows"),
-        ([f"ward {n}" for n in range(15)], "many categories with no order: x"),
+        ([f"ward {n}" for n in range(15)], "'x' has only a few rows for each value"),
+        (["ward"] * 40 + [f"ward {n}" for n in range(15)], "many categories with no order: x"),
         ([-1, 0, 1], None),
         ([-3, -1, 2, 60, 99], None),
     ],
@@ -394,7 +395,8 @@ def test_the_encoding_stores_no_text_and_no_hash_of_a_small_groups_category(
 ):
     person = np.arange(60) // 10
     frame = FRAME.assign(site="north", person=person, kin=[f"Relative {n}" for n in person])
-    rows = read(saved(tmp_path, frame.to_csv(index=False)), group=group).train.inputs
+    file = saved(tmp_path, frame.to_csv(index=False))
+    rows = read(file, group=group, categorical=["kin"]).train.inputs
     spec = TableSpec.fit(rows, rows)
     widths = {column.name: column.width for column in spec.columns}
     assert (widths["kin"], widths["town"]) == (common, 3)
@@ -421,6 +423,60 @@ def test_a_column_that_gives_the_label_away_gets_a_remark(tmp_path):
     extra = frame.assign(billed=frame.outcome.str[0], dose=frame.cost.where(frame.outcome == "ill"))
     first, second = suspect_columns(read(saved(tmp_path, extra.to_csv(index=False))).train)
     assert "'billed' gives the label away" in first and "'dose' gives the label away" in second
+
+
+@pytest.mark.parametrize("title", ["Subtotal", "{} Total", "Total for {}", "Average"])
+@pytest.mark.parametrize("is_sparse", [True, False])
+def test_subtotals_are_skipped_wherever_they_stand(tmp_path, title, is_sparse):
+    frame = FRAME.assign(outcome=(FRAME.outcome == "well") * 1).drop(columns="smokes")
+    parts = []
+    for site, rows in frame.groupby("site"):
+        totals = {"town": title.format(site), "outcome": rows.outcome.sum()}
+        if not is_sparse:
+            totals |= {"site": site, "age": rows.age.sum(), "cost": rows.cost.sum()}
+        parts += [rows, pd.DataFrame([totals])]
+    file = saved(tmp_path, pd.concat(parts).to_csv(index=False))
+    data = read(file)
+    assert (data.classes, len(data.train)) == (["0", "1"], 60)
+    assert "Skipped 3 rows" in data.remarks[0]
+
+
+def test_a_category_called_subtotal_is_no_row_of_totals(tmp_path):
+    frame = FRAME.assign(resection=np.resize(["total", "subtotal", "total hip", "average"], 60))
+    frame.loc[5, ["age", "cost", "town"]] = None
+    assert len(read(saved(tmp_path, frame.to_csv(index=False))).train) == 60
+
+
+@pytest.mark.parametrize(("group", "visits"), [(None, 6), ("person", 6), ("person", 30)])
+def test_columns_that_name_people_are_left_out_and_real_categories_stay(tmp_path, group, visits):
+    rows = np.arange(600)
+    person = rows // visits
+    people = {"name": [f"Name {n}" for n in person], "tel": 51_026_821 + person * 9_973}
+    real = {
+        "state": [f"state {n % 30}" for n in rows],
+        "platelets": 150_001 + rows * 397,
+        "price": 1_000_000 + rows * 5_000,
+        "day": pd.to_datetime(rows, unit="D").strftime("%Y%m%d"),
+    }
+    frame = patients(600).assign(site="north", person=person, **people, **real)
+    data = read(file := saved(tmp_path, frame.to_csv(index=False)), group=group)
+    assert set(real) <= set(data.reading.kinds) and not set(people) & set(data.reading.kinds)
+    assert "'name'" in data.remarks[0] and ("data.group" in data.remarks[0]) == (group is None)
+    assert "name" in read(file, group=group, categorical=["name"]).reading.kinds
+
+
+def test_measurements_are_not_sent_to_data_categorical(tmp_path):
+    file = saved(tmp_path, with_column([*range(50, 70), "<40"]))
+    with pytest.raises(DataError, match=r"'<40'.*data\.drop$"):
+        read(file)
+    [remark] = read(saved(tmp_path, CLEAN), categorical=["cost"]).remarks
+    assert "60 different numbers of 'cost'" in remark
+
+
+def test_one_sites_headers_do_not_name_the_columns(tmp_path):
+    saved(tmp_path / "clients", FRAME.rename(columns=str.upper).to_csv(index=False), "a.csv")
+    saved(tmp_path, CLEAN, "val.csv")
+    assert set(read(tmp_path, client=None).reading.kinds) == set(FRAME) - {"outcome"}
 
 
 def test_a_backdoor_sets_columns():

@@ -92,3 +92,13 @@ def test_a_sites_local_test_takes_whole_groups(federation):
     assert (len(test), len({int(row) // 4 for row in rows})) == (20, 20)
     with pytest.raises(InputError, match="no column 'person'"):
         local_data(federation, "bob").of_client(source.classes, spec)
+
+
+@pytest.mark.parametrize("group", [None, "person"])
+def test_the_servers_validation_examples_keep_their_groups(federation, group):
+    deploy_tables(federation, group=group)
+    groups = local_data(federation, "server").of_server()[2].scoring.groups
+    if group is None:
+        assert groups is None
+    else:
+        assert sorted(groups) == [n // 4 for n in range(100)]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import hedgerow
-from clients.tables.frames import stored_frame
+from clients.tables.frames import copies_folder, stored_frame
 from fl_app.config.loading import read_document
 from fl_app.deploy.issuing import issue
 from fl_app.errors import InputError
@@ -54,7 +54,7 @@ def personal_columns(rng, count):
     person = rng.choice(people, count, p=rng.dirichlet([rng.choice([0.5, 50])] * people))
     return {
         "holder": np.array([f"Person{rng.integers(10**8)}" for _ in range(people)])[person],
-        "card": rng.integers(10**6, 10**7, people)[person],
+        "card": rng.integers(10**6, 2 * 10**7, people)[person],  # of two widths, so an input
         "salary": rng.lognormal(11, 0.5, people).round(2)[person],
     }
 
@@ -140,6 +140,7 @@ def test_a_dataframes_copy_lacks_what_is_left_out_and_reads_as_its_file(save, ru
         ward=[f"ward {n}" for n in range(300)],
     )
     frame.index = pd.Index([f"Secret Person {n}" for n in range(300)], name="who")
+    frame["name"] = [f"Secret Name {n}" for n in people]
     data = {"group": group, "categorical": ["ward"]}
     config = config_for(save(frame.reset_index()), data)
     copy = stored_frame(frame, [read_options(config.data)])
@@ -154,6 +155,39 @@ def test_a_dataframes_copy_lacks_what_is_left_out_and_reads_as_its_file(save, ru
             run(copy, data, model={"weights": str(earlier.path)})
 
 
+def test_a_refused_dataframe_leaves_no_copy_and_an_accepted_one_says_where(monkeypatch, capsys):
+    def read_only(command, arguments, *_):
+        load_config(read_document(arguments["source"]), {})
+        return []
+
+    def launch(**data):
+        data = {"name": patients(71), "label": "outcome"} | data
+        api._launch("run", None, False, source={"data": data}, overrides={})
+
+    monkeypatch.setattr(api, "run_job", read_only)
+    before = set(copies_folder().glob("*"))
+    with pytest.raises(InputError, match="the DataFrame has no column 'clinic'"):
+        launch(client="clinic")
+    assert set(copies_folder().glob("*")) == before and not capsys.readouterr().out
+    launch()
+    with pytest.raises(InputError):
+        launch(client="clinic")  # which must leave the copy that the accepted run needs
+    [copy] = set(copies_folder().glob("*")) - before
+    assert capsys.readouterr().out.count(str(copy)) == 1
+
+
+def test_predict_names_smaller_units_and_advises_no_setting(save, run):
+    frame = patients(300).assign(glucose=np.random.default_rng(0).normal(120, 25, 300).round(1))
+    folder = run(save(frame))
+    in_mmol = frame.assign(glucose=frame["glucose"] / 18)
+    with pytest.warns(UserWarning, match="glucose has far smaller numbers"):
+        hedgerow.predict(folder.path, in_mmol)
+    with pytest.warns(UserWarning, match="glucose has a value unlike any known"):
+        hedgerow.predict(folder.path, in_mmol[:1])
+    with pytest.raises(InputError, match=r"'<40'.*for a missing value$"):
+        hedgerow.predict(folder.path, frame.assign(glucose="<40"))
+
+
 def test_predict_gives_one_answer_for_each_row(save, run, tmp_path):
     folder, rows = run(save(patients(300))), patients(6)
     expected = hedgerow.predict(folder.path, rows)
@@ -164,7 +198,7 @@ def test_predict_gives_one_answer_for_each_row(save, run, tmp_path):
     lines[2:2] = [",,,,,", "", header]
     lines += ["Total,300,,,,", "Source: the registry"]
     (file := tmp_path / "new.csv").write_text("\n".join(['"Clinic\nMarch",,', header, *lines]))
-    with pytest.warns(UserWarning, match="Skipped 1 row .* with a repeated header"):
+    with pytest.warns(UserWarning, match=r"Skipped 1 row \(row 5\) with a repeated header"):
         answers = hedgerow.predict(folder.path, file)
     assert answers["row"].tolist() == list(range(1, 12))
     skipped = answers["class"][answers["probability"].isna()].str.removeprefix("skipped: ")
@@ -220,6 +254,10 @@ def test_a_group_stays_in_one_split(save, client):
     parts = [test, validation, set().union(*others[:count]), *others[count:]]
     assert all(parts) and sum(map(len, parts)) == 100
     assert "person" not in federation.source.reading.kinds
+    scoring, people = federation.splits.scoring, frame["person"][rows_of_each_split(federation)[1]]
+    assert scoring.groups.tolist() == people.tolist()
+    assert scoring.shared()[3:9].groups.tolist() == people[3:9].tolist()
+    assert federate(config_for(save(frame))).splits.scoring.groups is None
 
 
 def test_a_group_in_two_of_the_datas_own_splits_is_refused(save, tmp_path):
