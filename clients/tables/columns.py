@@ -15,14 +15,13 @@ from clients.data.reading import FEW_VALUES, Kind, Reading
 from clients.errors import DataError
 from clients.tables.cells import CellError, Cells, Flags
 
-LIKE_NAMES = "has only a few rows for each value, as names and ids do"
-
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^(patient|subject|participant)$)|[a-z](ID|Id)$")
 _ROW_NUMBER = re.compile(r"column \d+|unnamed: \d+|index|row|key", re.IGNORECASE)
-_LONG_NUMBER = r"([+(]*(\d[-() ]{0,2}){9,}(\.0)?|\d(\.\d+)?e\+1[5-9])"
-"""Nine digits or more. A spreadsheet writes a card's sixteen as 4.11111e+15."""
-_SERIAL_NUMBERS = (r"\d{7}(\.0)?", r"\d{8}(\.0)?")
-"""Shorter numbers of one width are often measurements, such as counts of platelets."""
+_PHONE_NUMBER = r"[+(]*(\d[-() ]{0,2}){9,}"
+_CARD_NUMBER = r"((\d ?){15,}(\.0)?|\d(\.\d+)?e\+1[5-9])"
+"""Fifteen digits or more. A spreadsheet writes a card's sixteen as 4.11111e+15."""
+_WHOLE_NUMBER = r"\d+(\.0)?"
+_SHORTEST_SERIAL_NUMBER = 6
 _AMOUNT_OR_DAY = r"(\d+00|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)(\.0)?"
 _LEADING_ZERO = r"0\d[\d.]*"
 _FEWEST_ROWS = 30
@@ -31,6 +30,8 @@ _HANDFUL = 10
 """A value with no more rows than this may well belong to one person."""
 _FEWEST_GROUPS = 5
 """With fewer groups, a real category may match them by chance."""
+_MANY_GROUPS = 30
+"""Among this many people, some share their age or their height."""
 
 
 def kind_of(cells: Cells, is_categorical: bool) -> Kind:
@@ -92,27 +93,62 @@ def why_no_input(cells: Cells, is_whole: bool, groups: Indices | None) -> str | 
         return "is the same in every row"
     if looks_like_id(cells.name) and distinct > FEW_VALUES:
         return "is an id"
-    if cells.matching(_LONG_NUMBER)[cells.codes].sum() > 0.9 * filled_rows:
+    is_phone = cells.matching(_PHONE_NUMBER) & ~cells.matching(r"[1-9][\d ]*")
+    if (is_phone | cells.matching(_CARD_NUMBER))[cells.codes].sum() > 0.9 * filled_rows:
         return "looks like card or phone numbers"
-    if groups is not None and _follows_the_groups(cells, groups) and _could_name_people(cells):
+    if groups is not None and _could_be_serial(cells) and _numbers_the_groups(cells, groups):
+        return "numbers the groups (if it is a measurement, write it in thousands)"
+    if filled_rows >= _FEWEST_ROWS:
+        hardly_repeats = distinct > 0.9 * filled_rows
+        if _numbers_the_rows(cells) or (hardly_repeats and _ROW_NUMBER.fullmatch(cells.name)):
+            return "numbers the rows"
+        if distinct > FEW_VALUES and _has_few_rows_a_value(cells) and _is_text(cells):
+            if hardly_repeats:
+                return "is an id or free text"
+            return "has only a few rows for each value, as names and ids do"
+    if groups is not None and _follows_the_groups(cells, groups) and _is_text(cells):
         return "only identifies the group"
-    if filled_rows < _FEWEST_ROWS:
-        return None
-    hardly_repeats = distinct > 0.9 * filled_rows
-    if _numbers_the_rows(cells) or (hardly_repeats and _ROW_NUMBER.fullmatch(cells.name)):
-        return "numbers the rows"
-    if distinct > FEW_VALUES and _has_few_rows_a_value(cells) and _could_name_people(cells):
-        return "is an id or free text" if hardly_repeats else LIKE_NAMES
     return None
 
 
-def _could_name_people(cells: Cells) -> bool:
-    """Whether it holds text, or long whole numbers of one width that are no amounts or days."""
+def may_number_people(cells: Cells, groups: Indices | None) -> bool:
+    """Long whole numbers of one width. Amounts look the same, so this is only worth a remark."""
+    if not _could_be_serial(head := cells.head) or head.is_filled.sum() <= FEW_VALUES:
+        return False
+    widths = head.texts[head.is_filled].str.removesuffix(".0").str.len()
+    if not _SHORTEST_SERIAL_NUMBER <= widths.min() == widths.max():
+        return False
+    return groups is None or _is_one_to_one(_beside_groups(cells, groups))
+
+
+def _is_text(cells: Cells) -> bool:
     is_text = ~(cells.is_number | cells.is_date | cells.is_more_than_a_number)
-    if is_text[cells.is_filled].mean() > 0.5:
-        return True
-    has_one_width = any(cells.matching(form)[cells.is_filled].all() for form in _SERIAL_NUMBERS)
-    return has_one_width and cells.matching(_AMOUNT_OR_DAY)[cells.is_filled].mean() < 0.5
+    return bool(is_text[cells.is_filled].mean() > 0.5)
+
+
+def _could_be_serial(cells: Cells) -> bool:
+    """Whether it holds whole numbers that are neither round amounts nor days such as 20241231."""
+    if not (cells.is_filled.any() and cells.matching(_WHOLE_NUMBER)[cells.is_filled].all()):
+        return False
+    return bool(cells.matching(_AMOUNT_OR_DAY)[cells.is_filled].mean() < 0.5)
+
+
+def _beside_groups(cells: Cells, groups: Indices) -> pd.DataFrame:
+    """The `value` and the `group` of each row that has both."""
+    is_known = cells.is_filled[cells.codes] & (groups >= 0)
+    return pd.DataFrame({"value": cells.codes[is_known], "group": groups[is_known]})
+
+
+def _is_one_to_one(rows: pd.DataFrame) -> bool:
+    pairs = rows.drop_duplicates()
+    return bool(pairs["value"].is_unique and pairs["group"].is_unique)
+
+
+def _numbers_the_groups(cells: Cells, groups: Indices) -> bool:
+    """Whether each of many groups repeats one value, which no other group has."""
+    rows = _beside_groups(cells, groups)
+    repeating = (rows["group"].value_counts() > 1).sum()
+    return repeating >= _MANY_GROUPS and _is_one_to_one(rows)
 
 
 def _has_few_rows_a_value(cells: Cells) -> bool:
@@ -123,10 +159,9 @@ def _has_few_rows_a_value(cells: Cells) -> bool:
 
 def _follows_the_groups(cells: Cells, groups: Indices) -> bool:
     """Whether nearly every row has a value that no other group has. Some people share a name."""
-    is_known = cells.is_filled[cells.codes] & (groups >= 0)
-    codes = cells.codes[is_known]
-    holders = pd.Series(groups[is_known]).groupby(codes).nunique()
-    return len(holders) >= _FEWEST_GROUPS and bool((holders.loc[codes] == 1).mean() > 0.8)
+    rows = _beside_groups(cells, groups)
+    holders = rows.groupby("value")["group"].nunique()
+    return len(holders) >= _FEWEST_GROUPS and bool((holders.loc[rows["value"]] == 1).mean() > 0.8)
 
 
 def _numbers_the_rows(cells: Cells) -> bool:

@@ -23,6 +23,12 @@ _MOST_REFERENCE_ROWS = 2_000
 _FOLDS = 10
 _TAIL = 1.55
 """A rank beyond this is among the lowest or highest twentieth."""
+_WIDE_TAIL = 0.75
+"""A rank beyond this is among the lowest or highest three tenths.
+
+`predict` uses it, since a site with other units may fill the twentieth of a run's encoding.
+"""
+_FAR_RATIO = 4
 _UNIT_RATIO = 1.8
 """Just below 2.2, the ratio of pounds to kilograms and the smallest between common units."""
 
@@ -43,7 +49,7 @@ def mismatch_remark(site: str, found: Sequence[Mismatch]) -> str:
     return f"The data of {site} is unlike the federation's: {'; '.join(map(str, found))}."
 
 
-def mismatches(spec: TableSpec, rows: Rows) -> list[Mismatch]:
+def mismatches(spec: TableSpec, rows: Rows, tail: float = _TAIL) -> list[Mismatch]:
     """Hold one site's rows against an encoding."""
     found = []
     for column, cells in zip(spec.columns, spec.cells_in(rows), strict=True):
@@ -58,14 +64,16 @@ def mismatches(spec: TableSpec, rows: Rows) -> list[Mismatch]:
             if column.is_unknown(filled).mean() > 0.5 and len(np.unique(filled)) <= FEW_VALUES:
                 found.append(Mismatch(column.name, "categories"))
         elif spec.reading.kinds[column.name] != "dates":  # sites may well cover other years
-            found += _other_scale(column, filled)
+            found += _other_scale(column, filled, tail)
     return found
 
 
-def _other_scale(column: Numbers, values: NDArray[np.float64]) -> Iterator[Mismatch]:
+def _other_scale(column: Numbers, values: NDArray[np.float64], tail: float) -> Iterator[Mismatch]:
     """Three quarters of the values lie in one tail, and the middle one is far from the usual."""
     low, middle, high = np.quantile(values.clip(-1e38, 1e38), [0.25, 0.5, 0.75])
-    least, usual, most = np.interp([-_TAIL, 0, _TAIL], column.ranks, column.values)
+    if low == high:  # a flag or a code, which has no unit
+        return
+    least, usual, most = np.interp([-tail, 0, tail], column.ranks, column.values)
     if low > most and middle > _UNIT_RATIO * usual > 0:
         yield Mismatch(column.name, "larger")
     if high < least and 0 < middle < usual / _UNIT_RATIO:
@@ -110,15 +118,17 @@ def _is_local(cells: NDArray[Any], owners: Indices) -> bool:
 
 def odd_cells(spec: TableSpec, rows: Rows, row_numbers: Indices) -> Iterator[str]:
     """For `predict`: a remark on each column with missing values or with unknown ones."""
-    for found in mismatches(spec, rows):
+    for found in mismatches(spec, rows, _WIDE_TAIL):
         if found.code in ("larger", "smaller"):
             yield f"{found}."
     for column, cells in zip(spec.columns, spec.cells_in(rows), strict=True):
         if isinstance(column, Numbers):
             is_odd = (cells < column.values[0]) | (cells > column.values[-1])
             # Smaller units bring numbers close to 0, which is seldom below the outermost knot.
-            if (least := column.values[1]) > 0:
-                is_odd |= cells < least / _UNIT_RATIO
+            # That says something only in a column whose known numbers all keep far from 0.
+            least, most = column.values[1], column.values[-2]
+            if most <= _FAR_RATIO * least:
+                is_odd |= (cells > 0) & (cells < least / _FAR_RATIO)
             what = "a value unlike any known"
         else:
             is_odd, what = column.is_unknown(cells), "an unknown category"

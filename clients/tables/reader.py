@@ -13,8 +13,14 @@ from clients.data.options import ReadOptions
 from clients.data.reading import FEW_VALUES, GROUP_FIELD, Reading
 from clients.errors import DataError
 from clients.tables import labels
-from clients.tables.cells import Floats
-from clients.tables.columns import LIKE_NAMES, is_repeating_id, kind_of, looks_like_id, why_no_input
+from clients.tables.cells import Cells, Floats
+from clients.tables.columns import (
+    is_repeating_id,
+    kind_of,
+    looks_like_id,
+    may_number_people,
+    why_no_input,
+)
 from clients.tables.files import WORKBOOKS, Table, read_table
 from clients.tables.folders import TableFile
 from clients.tables.labels import Places
@@ -64,7 +70,7 @@ def _is_categorical(name: str, options: ReadOptions) -> bool:
 
 
 def _is_format_2(options: ReadOptions) -> bool:
-    """A stored run keeps the classes and clients that it began with, however doubtful."""
+    """A stored run keeps the rows, classes and clients that it began with, however doubtful."""
     return bool(options.reading and options.reading.is_format_2)
 
 
@@ -98,7 +104,8 @@ def _opened(
                     f"{listed(table.frame, 60)}",
                     columns=[name],
                 )
-        skip(table, headers_and_totals(table, label, _is_format_2(options)))
+        if not _is_format_2(options):
+            skip(table, headers_and_totals(table, label))
         tables[file] = table
     is_exact = _is_categorical(label, options)
     if not (is_exact or _is_format_2(options)):
@@ -162,7 +169,7 @@ def _reading(
         raise DataError(f"{first.source} has no column to learn from. {' '.join(remarks)}")
     kinds = {name: kind_of(columns[name], _is_categorical(name, options)) for name in inputs}
     reading = Reading(kinds=kinds)
-    remarks += _advice(columns, reading, options)
+    remarks += _advice(columns, reading, groups, options)
     return reading, []
 
 
@@ -172,7 +179,9 @@ def _usual_spelling(name: str, columns: Columns) -> str:
     return spellings.most_common(1)[0][0]
 
 
-def _advice(columns: Columns, reading: Reading, options: ReadOptions) -> Iterator[str]:
+def _advice(
+    columns: Columns, reading: Reading, groups: Indices | None, options: ReadOptions
+) -> Iterator[str]:
     many_valued = [
         name
         for name, kind in reading.kinds.items()
@@ -184,6 +193,12 @@ def _advice(columns: Columns, reading: Reading, options: ReadOptions) -> Iterato
         yield (
             f"Read as many categories with no order: {listed(many_valued, 30)}. If a column names "
             "people, add it to data.drop."
+        )
+    numeric = [name for name, kind in reading.kinds.items() if kind == "numbers"]
+    if serial := [name for name in numeric if may_number_people(columns[name], groups)]:
+        yield (
+            f"Read as measurements, though all their numbers have one width: {listed(serial, 30)}. "
+            "If a column numbers people or accounts, add it to data.drop."
         )
     for name in reading.kinds:
         if _is_categorical(name, options) and (n := columns[name].is_number.sum()) > _MANY_CODES:
@@ -219,24 +234,29 @@ def _inputs_among(
         elif _is_categorical(name, options):
             why = None
         else:
+            if options.is_whole:
+                _refuse_empty_in_workbook(columns[name], columns.tables[0].source)
             why = why_no_input(columns[name], options.is_whole, groups)
-        if why == "is empty" and columns.tables[0].source.lower().endswith(WORKBOOKS):
-            raise DataError(
-                f"column {name!r} of {columns.tables[0].source} is empty. If it holds formulas, "
-                "save the workbook with a program that computes them. Or add it to data.drop",
-                columns=[name],
-            )
         if why:
             left_out[name] = why
         else:
             inputs.append(name)
     if left_out:
         reasons = listed((f"{name!r} {why}" for name, why in left_out.items()), 30)
-        remark = f"Left out of the inputs: {reasons}. data.categorical keeps one in."
-        if LIKE_NAMES in left_out.values() and not options.group:
+        remark = f"Left out of the inputs: {reasons}. data.categorical keeps one in as categories."
+        if not options.group:
             remark += " If one marks the rows of a person, make it data.group."
         remarks.append(remark)
     return inputs
+
+
+def _refuse_empty_in_workbook(cells: Cells, source: str) -> None:
+    if source.lower().endswith(WORKBOOKS) and not cells.is_filled.any():
+        raise DataError(
+            f"column {cells.name!r} of {source} is empty. If it holds formulas, "
+            "save the workbook with a program that computes them. Or add it to data.drop",
+            columns=[cells.name],
+        )
 
 
 def _as_before(

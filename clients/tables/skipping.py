@@ -1,27 +1,29 @@
 """Rows that are no examples. A run and `predict` skip the same ones, and name them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from clients.data.names import counted, folded, listed
+from clients.data.reading import MISSING
 from clients.errors import DataError
 from clients.tables.cells import Flags
 from clients.tables.files import Table, filled_cells
 from clients.tables.labels import is_named
 from clients.tables.rows import Columns
+from clients.tables.spec import TableSpec
 
 _TOTAL = r"(?i)\s*((grand |sub-?)?totals?|sum|mean|average)[ :]*"
 _TOTAL_IN_A_TITLE = r"(?i)\b(?:(?:sub)?totals?|sum|mean|average)\b"
 _MOST_FOOTNOTES = 10
+_FEWEST_TERMS = 4
 
 
-def headers_and_totals(table: Table, column: str, is_format_2: bool = False) -> dict[str, Flags]:
+def headers_and_totals(table: Table, column: str) -> dict[str, Flags]:
     """Joining files repeats their header, and a spreadsheet often has rows of sums.
 
     `column` is any one that the table has. Only the rows that have its name there are looked at.
-    A run of release 0.2.0 keeps the subtotals that it began with, so that it can be resumed.
     """
     frame, cells = table.frame, Columns([table])[column]
     is_header = (cells.texts.map(folded) == folded(column)).to_numpy(bool)[cells.codes]
@@ -29,8 +31,7 @@ def headers_and_totals(table: Table, column: str, is_format_2: bool = False) -> 
         names = sum(folded(str(cell)) == folded(name) for name, cell in frame.iloc[row].items())
         is_header[row] = names >= min(2, frame.shape[1])
     is_total = np.zeros(len(frame), bool)
-    if not is_format_2:
-        is_total[~is_header] = _titled_totals(frame[~is_header])
+    is_total[~is_header] = _titled_totals(frame[~is_header])
     # Totals may be followed by empty rows and by footnotes, which fill one cell.
     is_other = ~is_header & ~is_total
     end = np.flatnonzero(is_other)[-_MOST_FOOTNOTES:]
@@ -66,15 +67,42 @@ def _titled_totals(frame: pd.DataFrame) -> Flags:
     return is_total
 
 
-def rows_without_an_answer(table: Table, inputs: Collection[str]) -> dict[str, Flags]:
-    """For `predict`, whose rows have no label to tell examples from empty rows and footnotes."""
-    Columns([table]).require(inputs)
-    reasons = headers_and_totals(table, next(iter(inputs)))
-    is_filled = filled_cells(table.frame)
-    is_blank = ~is_filled[:, table.frame.columns.isin(list(map(table.find, inputs)))].any(axis=1)
-    if is_filled.shape[1] > 2:
-        is_blank |= ~is_filled[:, 1:].any(axis=1)
-    return reasons | {"no input": is_blank & ~reasons["totals"]}
+def rows_without_an_answer(table: Table, spec: TableSpec, label: str) -> dict[str, Flags]:
+    """For `predict`, where a missing label does not tell examples from totals and footnotes."""
+    Columns([table]).require(spec.reading.kinds)
+    reasons = headers_and_totals(table, next(iter(spec.reading.kinds)))
+    if table.find(label):
+        reasons["totals"] |= _unlabelled_sums(table, label)
+    is_blank = _has_too_few_inputs(table, spec)
+    if table.frame.shape[1] > 2:  # a footnote fills only the first cell
+        is_blank |= ~filled_cells(table.frame.iloc[:, 1:]).any(axis=1)
+    return reasons | {"too few inputs": is_blank & ~reasons["totals"]}
+
+
+def _unlabelled_sums(table: Table, label: str) -> Flags:
+    """Rows with no label that hold the sums of the labelled rows just above, under any title."""
+    cells, is_total = Columns([table])[label], np.zeros(len(table.frame), bool)
+    start = 0
+    for row in np.flatnonzero(~cells.is_filled[cells.codes]).tolist():
+        if row - start >= _FEWEST_TERMS:
+            is_total[row] = _ends_in_sums(table.frame.iloc[start : row + 1])
+        start = row + 1
+    return is_total
+
+
+def _has_too_few_inputs(table: Table, spec: TableSpec) -> Flags:
+    """Rows with under a quarter of the usual number of inputs.
+
+    Some tables are mostly gaps. So the usual number is that of this table's middle row, or that
+    of the columns that the run had no gaps in, whichever is larger.
+    """
+    counts = np.zeros(len(table.frame), int)
+    for name in spec.reading.kinds:
+        texts = table.frame[table.find(name)].astype("string").fillna("")
+        counts += ~texts.str.strip().str.lower().isin(MISSING).to_numpy(bool)
+    middle = np.median(counts) if len(counts) else 0
+    usual = max(1, middle, sum(not column.flags_missing for column in spec.columns))
+    return counts < usual / 4
 
 
 def skip(table: Table, reasons: Mapping[str, Flags], lines: pd.Index | None = None) -> None:
@@ -115,7 +143,7 @@ def _ends_in_sums(frame: pd.DataFrame) -> bool:
         if not np.isclose(numbers.sum(), total, rtol=1e-3):
             return False
         most_terms = max(most_terms, (numbers != 0).sum())
-    return bool(most_terms >= 4)
+    return bool(most_terms >= _FEWEST_TERMS)
 
 
 def skip_unlabelled(tables: Sequence[Table], label: str, is_exact: bool) -> None:

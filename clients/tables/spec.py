@@ -126,6 +126,10 @@ class Categories(BaseModel, frozen=True):
     def width(self) -> int:
         return len(self.own_inputs)
 
+    @property
+    def flags_missing(self) -> bool:
+        return MISSING_CODE in self.common
+
     def codes(self, column: NDArray[Any]) -> NDArray[np.int64]:
         distinct, positions = np.unique(column, return_inverse=True)
         texts = distinct.tolist() if column.dtype.kind == "U" else map(number_as_text, distinct)

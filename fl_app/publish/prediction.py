@@ -155,7 +155,7 @@ def _from_array(array: NDArray[Any], spec: InputSpec) -> _Inputs:
 
 
 def _from_table(table: Table, spec: TableSpec, options: ReadOptions) -> _Inputs:
-    reasons = rows_without_an_answer(table, spec.reading.kinds)
+    reasons = rows_without_an_answer(table, spec, options.label or "label")
     skipped = np.select(list(reasons.values()), list(reasons), "")
     skip(table, reasons, pd.RangeIndex(1, len(skipped) + 1, name="row"))  # as the answers count
     if not len(table.frame):

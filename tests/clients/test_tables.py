@@ -14,9 +14,10 @@ from clients.data.splits import hold_out_local_test
 from clients.errors import DataError
 from clients.tables.files import table_of
 from clients.tables.folders import table_files
-from clients.tables.mismatches import mismatches_by_client
+from clients.tables.mismatches import mismatches_by_client, odd_cells
 from clients.tables.reader import read_tables
 from clients.tables.rows import Columns
+from clients.tables.skipping import rows_without_an_answer
 from clients.tables.spec import TableSpec
 from clients.tables.suspects import suspect_columns
 from tests.support import patients
@@ -451,7 +452,7 @@ def test_a_category_called_subtotal_is_no_row_of_totals(tmp_path):
 def test_columns_that_name_people_are_left_out_and_real_categories_stay(tmp_path, group, visits):
     rows = np.arange(600)
     person = rows // visits
-    people = {"name": [f"Name {n}" for n in person], "tel": 51_026_821 + person * 9_973}
+    people = {"name": [f"Name {n}" for n in person]}
     real = {
         "state": [f"state {n % 30}" for n in rows],
         "platelets": 150_001 + rows * 397,
@@ -463,6 +464,67 @@ def test_columns_that_name_people_are_left_out_and_real_categories_stay(tmp_path
     assert set(real) <= set(data.reading.kinds) and not set(people) & set(data.reading.kinds)
     assert "'name'" in data.remarks[0] and ("data.group" in data.remarks[0]) == (group is None)
     assert "name" in read(file, group=group, categorical=["name"]).reading.kinds
+
+
+@pytest.mark.parametrize(("group", "visits"), [(None, 4), ("person", 4), ("person", 1)])
+def test_whole_numbers_are_left_out_only_if_they_match_the_groups(tmp_path, group, visits):
+    rng, person = np.random.default_rng(0), np.arange(160) // visits
+    real = {
+        "turnover": rng.integers(10**6, 10**7, 160),
+        "assets": rng.integers(10**8, 10**11, 160),
+        "height": rng.integers(150, 200, 160)[person],
+        "born": pd.to_datetime(person * 90, unit="D").strftime("%Y%m%d"),
+    }
+    frame = patients(160).assign(site="north", person=person, chart=100_003 + person * 997, **real)
+    data = read(saved(tmp_path, frame.to_csv(index=False)), group=group)
+    assert {data.reading.kinds[name] for name in real} == {"numbers"}
+    [remark] = [remark for remark in data.remarks if "chart" in remark]
+    if group and visits > 1:
+        assert "chart" not in data.reading.kinds and "turnover" not in str(data.remarks)
+    else:
+        assert "chart" in data.reading.kinds and "data.drop" in remark
+
+
+@pytest.mark.parametrize("factor", [18, 1 / 12])
+def test_predict_names_other_units_though_one_site_had_them(factor):
+    usual = np.random.default_rng(0).normal(100, 15, 80)
+    spec, _ = spec_and_rows(x=np.r_[usual[:60], usual[60:] * factor])
+
+    def remarks(values):
+        return str(list(odd_cells(spec, spec_and_rows(x=values)[1].inputs, np.arange(80))))
+
+    assert "other units" in remarks(usual * factor) and remarks(usual) == "[]"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_predict_finds_nothing_odd_in_counts_shares_and_flags(seed):
+    rng = np.random.default_rng(seed)
+    columns = {"count": rng.integers(0, 15, 300), "share": rng.random(300)}
+    _, rows = spec_and_rows(**columns, flag=rng.integers(0, 2, 300))
+    spec = TableSpec.fit(rows.inputs[:30], rows.inputs)
+    flagged = np.sort(rows.inputs, order="flag")[-170:]
+    assert not list(odd_cells(spec, flagged, np.arange(170)))
+
+
+def test_predict_skips_untitled_sums_and_nearly_empty_rows_but_no_unlabelled_example():
+    frame = pd.DataFrame(np.arange(1, 61).reshape(10, 6), columns=list("abcdef"))
+    spec, _ = spec_and_rows(**frame)
+    sums, count = frame[:5].sum().to_frame().T, pd.DataFrame({"b": [5], "c": "NA"})
+    labelled = frame.assign(label=["x"] * 9 + [None])
+    table = table_of(pd.concat([labelled[:5], sums, count, labelled[5:]]), "test")
+    reasons = rows_without_an_answer(table, spec, "label")
+    found = {reason: np.flatnonzero(rows).tolist() for reason, rows in reasons.items()}
+    assert found == {"a repeated header": [], "totals": [5], "too few inputs": [6]}
+    gaps = frame.where(np.eye(10, 6, dtype=bool))[1:6]  # a lone first cell is a footnote
+    reasons = rows_without_an_answer(table_of(gaps, "test"), spec_and_rows(**gaps)[0], "label")
+    assert not reasons["too few inputs"].any()
+
+
+def test_a_run_of_format_2_keeps_the_totals_that_it_began_with(tmp_path):
+    file = saved(tmp_path, ZERO_ONE + "north,1,2,Total,True,1\n")
+    data = read(file)
+    stored = data.reading.model_copy(update={"is_format_2": True})
+    assert (len(data.train), len(read(file, reading=stored).train)) == (60, 61)
 
 
 def test_measurements_are_not_sent_to_data_categorical(tmp_path):

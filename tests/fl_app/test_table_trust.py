@@ -54,7 +54,7 @@ def personal_columns(rng, count):
     person = rng.choice(people, count, p=rng.dirichlet([rng.choice([0.5, 50])] * people))
     return {
         "holder": np.array([f"Person{rng.integers(10**8)}" for _ in range(people)])[person],
-        "card": rng.integers(10**6, 2 * 10**7, people)[person],  # of two widths, so an input
+        "card": rng.integers(10**6, 2 * 10**7, people)[person],
         "salary": rng.lognormal(11, 0.5, people).round(2)[person],
     }
 
@@ -141,6 +141,8 @@ def test_a_dataframes_copy_lacks_what_is_left_out_and_reads_as_its_file(save, ru
     )
     frame.index = pd.Index([f"Secret Person {n}" for n in range(300)], name="who")
     frame["name"] = [f"Secret Name {n}" for n in people]
+    if group:
+        frame["chart"] = 411_100_001 + people * 37
     data = {"group": group, "categorical": ["ward"]}
     config = config_for(save(frame.reset_index()), data)
     copy = stored_frame(frame, [read_options(config.data)])
@@ -202,7 +204,8 @@ def test_predict_gives_one_answer_for_each_row(save, run, tmp_path):
         answers = hedgerow.predict(folder.path, file)
     assert answers["row"].tolist() == list(range(1, 12))
     skipped = answers["class"][answers["probability"].isna()].str.removeprefix("skipped: ")
-    assert skipped.tolist() == ["no input", "no input", "a repeated header", "totals", "no input"]
+    few = "too few inputs"
+    assert skipped.tolist() == [few, few, "a repeated header", "totals", few]
     assert answers["probability"].dropna().tolist() == pytest.approx(
         expected["probability"].tolist()
     )
