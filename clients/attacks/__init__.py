@@ -16,4 +16,5 @@ ATTACKS = {
     "inflate": "clients.attacks.echoes:Inflate",
     "cloak": "clients.attacks.echoes:Cloak",
     "somersault": "clients.attacks.somersault:Somersault",
+    "adaptive": "clients.attacks.adaptive:Adaptive",
 }
