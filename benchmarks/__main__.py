@@ -19,6 +19,7 @@ PARTS = {
     "quantum": "quantum:measure",
     "commands": "breadth:commands",
     "strategies": "breadth:strategies",
+    "robustness": "robustness:measure",
     "deployment": "deployment:measure",
 }
 

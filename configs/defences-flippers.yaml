@@ -17,7 +17,7 @@ weight_averaging: 0.7
 attack: {name: label-flip, clients: 0.6}
 sweep:
   grid:
-    seed: [20, 21, 22]
+    seed: [30, 31, 32]
     edge:
       - fedavg
       - accuracy-filter

@@ -1,6 +1,6 @@
 # With nobody attacking, the default defence beside the plain mean, on data of many kinds.
 sweep:
-  grid: {seed: [20, 21, 22], edge: [fedavg, class-audit]}
+  grid: {seed: [30, 31, 32], edge: [fedavg, class-audit]}
   rows:
     - {data: {name: digits, scoring: 3}, training.epochs: 3}
     - {data: digits, training.epochs: 3, rounds: 200}

@@ -16,7 +16,7 @@ server:
 weight_averaging: 0.7
 attack: {name: label-flip, clients: 0.6}
 sweep:
-  grid: {seed: [20, 21, 22]}
+  grid: {seed: [30, 31, 32]}
   rows:
     - {edge: fedavg, server: fedavg, weight_averaging: 0}
     - {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from strategies.arrays import Vector, Weights, cast_like, weighted_mean
 from strategies.cohort import Cohort
-from strategies.comparison import is_plainly_better
+from strategies.comparison import PLAINLY, errors_of, lead
 from strategies.context import StrategyContext
 from strategies.pipeline import Bound
 from strategies.vectors import clipping_factors, norms
@@ -38,7 +38,8 @@ class TrustedBuffers(Bound):
         trusted = old | measured_statistics(self.context, model)
         clipped = [{name: _bounded(each[name], trusted[name]) for name in old} for each in sent]
         mean = weighted_mean(clipped, shares[cohort.kept])
-        if is_plainly_better(self.context, model | trusted, than=model | mean):
+        own, theirs = (errors_of(self.context, model | buffers) for buffers in (trusted, mean))
+        if lead(own, over=theirs) > PLAINLY:
             mean |= {name: values for name, values in trusted.items() if values.dtype.kind == "f"}
         return replace(cohort, buffers=cast_like(mean, old))
 

@@ -1,26 +1,18 @@
-"""The class audit: drops clients that taught wrong labels, and bounds what the others may do."""
+"""The class audit: drops senders that teach wrong labels, and limits what the others can do."""
 
 from pydantic import PositiveFloat, PositiveInt
 
-from strategies.audit_stages import (
-    Audit,
-    ClassMatch,
-    Clipping,
-    Forgetting,
-    Mirrors,
-    Oversized,
-    Records,
-    ShortenForgetful,
-    Spoilers,
-)
 from strategies.base import checked
 from strategies.buffers import TrustedBuffers
+from strategies.class_match import ClassMatch
 from strategies.context import StrategyContext
 from strategies.pipeline import Bound, Filter, MeanOfChanges, Pipeline, Stages
+from strategies.trusted_bounds import LimitEffect, LimitGrowth, LimitLength
+from strategies.weighting import WeighByEffect, WeighByHarm
 
 
 class ClassAudit(Pipeline):
-    """Needs no attacker count, no honest majority, and nothing that a client says of itself."""
+    """Needs no attacker count, no honest majority, and nothing that a sender says of itself."""
 
     needs_validation = True
     counts_clients = True
@@ -32,24 +24,24 @@ class ClassAudit(Pipeline):
         *,
         threshold: float = 0.0,
         history: PositiveInt = 10,
-        bound: PositiveFloat = 2.0,
+        bound: PositiveFloat = 4.0,
         probes: PositiveInt = 3,
     ) -> None:
         self.context, self.threshold, self.history = context, threshold, history
         self.bound, self.probes = bound, probes
         self.scores: dict[int, list[float]] = {}
-        self.forgetting: dict[int, list[float]] = {}
+        self.log_weights: dict[int, float] = {}
 
     def stages(self) -> Stages:
-        audit = Audit(self.context, self.probes)
-        forgetting = Forgetting(audit, Records(self.forgetting, self.history))
+        context = self.context
         screens: list[Filter | Bound] = [
-            ClassMatch(audit, Records(self.scores, self.history), self.threshold),
-            Oversized(audit),
-            Mirrors(audit),
-            Clipping(audit, self.bound),
-            Spoilers(forgetting),
-            ShortenForgetful(forgetting),
-            TrustedBuffers(self.context),
+            LimitGrowth(context, sign=1),
+            LimitEffect(context),
+            ClassMatch(context, self.scores, self.history, self.threshold, self.probes),
+            LimitGrowth(context, sign=-1),  # only now, since undoing the model is evidence
+            LimitLength(context, self.bound),
+            TrustedBuffers(context),
+            WeighByEffect(context),
+            WeighByHarm(context, self.log_weights),
         ]
         return Stages(screens=screens, combiner=MeanOfChanges())

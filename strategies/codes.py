@@ -19,12 +19,8 @@ class Code(StrEnum):
     # From the class audit and the trigger scan.
     MISLABELLED = "mislabelled"
     DIFFERENT = "different"
-    REVERSED = "reversed"
     BAD_RECORD = "bad-record"
     UNCHANGED = "unchanged"
-    OVERSIZED = "oversized"
-    MIRROR = "mirror"
-    SPOILS = "spoils"
     BACKDOOR = "backdoor"
 
     # From the other strategies.
@@ -55,12 +51,8 @@ WORDING = {
     Code.UNUSABLE_AGGREGATE: "the aggregate was unusable: {fault}",
     Code.MISLABELLED: "mislabelled: what it calls {label} looks like {source}",
     Code.DIFFERENT: "different: what it calls {label} is like no one class of the validation set",
-    Code.REVERSED: "its update is the opposite of an honest one",
     Code.BAD_RECORD: "this round passes, but its recent rounds did not",
     Code.UNCHANGED: "it returned the model unchanged",
-    Code.OVERSIZED: "its update is far larger than the model",
-    Code.MIRROR: "it is the opposite of the other updates' mean",
-    Code.SPOILS: "it spoils the classes that it does not claim",
     Code.BACKDOOR: "backdoor: it taught a small patch that turns anything into {target}",
     Code.LOW_ACCURACY: "validation accuracy is below the threshold",
     Code.HIGH_LOSS: "its validation losses lie far above the others'",

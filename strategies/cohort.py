@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,8 +54,18 @@ class Cohort:
         return self.once(changes, self.model, self.updates, self.parameters)
 
     @property
+    def arrays(self) -> list[slice]:
+        """Where each array of parameters lies in `start`, and in a row of `changes`."""
+        ends = accumulate((self.model[name].size for name in self.parameters), initial=0)
+        return [slice(start, end) for start, end in pairwise(ends)]
+
+    @property
     def lengths(self) -> Vector:
         return self.once(norms, self.changes)
+
+    @property
+    def bounded_lengths(self) -> Vector:
+        return self.lengths if self.factors is None else self.factors * self.lengths
 
     @property
     def kept(self) -> NDArray[np.bool_]:
@@ -62,8 +73,8 @@ class Cohort:
 
     @property
     def shares(self) -> Vector:
-        """An equal share for each kept client. An edge has those of all the clients under it."""
-        return normalised(self.kept * [update.client_count for update in self.updates])
+        """Each kept client's share is equal, but for its trust. An edge has all its clients'."""
+        return normalised(self.kept * [u.client_count * u.trust for u in self.updates])
 
     def dropping(self, mask: ArrayLike, code: Code, **details: object) -> list[Verdict]:
         """The verdicts with these updates dropped too. An earlier reason stands."""
@@ -79,13 +90,18 @@ class Cohort:
     def rescaled(self, factors: Vector) -> "Cohort":
         return replace(self, factors=factors if self.factors is None else self.factors * factors)
 
+    def trusting(self, factors: Vector) -> "Cohort":
+        """With each sender's share multiplied by its factor."""
+        pairs = zip(self.updates, factors.tolist(), strict=True)
+        return replace(self, updates=[replace(u, trust=u.trust * factor) for u, factor in pairs])
+
     def with_changes(self, rows: Vector) -> "Cohort":
         """With these in place of `changes`, for a bound that does more than shorten them."""
-        updates = [
-            replace(update, weights=unflatten(self.start + row, update.weights, self.parameters))
-            for update, row in zip(self.updates, rows, strict=True)
-        ]
-        return replace(self, updates=updates, factors=None, _shared={})
+        shared = self._shared | {changes: rows, norms: norms(rows)}
+        return replace(self, factors=np.ones(len(rows)), _shared=shared)
+
+    def bounded_change(self, n: int) -> Vector:
+        return self.changes[n] if self.factors is None else float(self.factors[n]) * self.changes[n]
 
     def mean_change(self, shares: Vector) -> Vector:
         return combined(shares if self.factors is None else shares * self.factors, self.changes)

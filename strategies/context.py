@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,8 +22,11 @@ class StrategyContext:
     labels: NDArray[np.int64]
     """The labels of the validation examples."""
 
-    logits: Callable[[Sequence[Weights]], NDArray[np.float32]]
-    """Run models on the validation examples. The result is [model, example, class]."""
+    logits: Callable[..., NDArray[np.float32]]
+    """Run a list of models on the validation examples, or on the `rows` given after it.
+
+    The result is [model, example, class].
+    """
 
     parameters: Sequence[str]
     """The arrays that training moves. The rest are buffers, such as BatchNorm statistics."""
@@ -47,6 +50,9 @@ class StrategyContext:
     inputs: Callable[[NDArray[np.int64]], "Tensor"] | None = None
     """These rows of the validation examples, as that model takes them."""
 
+    held_out: NDArray[np.int64] = field(default_factory=lambda: np.arange(0))
+    """The examples on which the floor checks the model, which must not be trained on them."""
+
     count_attackers: Callable[[Sequence[Update]], int] | None = None
     """Given only to a simulated rival, under `true_attacker_count`."""
 
@@ -59,6 +65,10 @@ class StrategyContext:
         """The true count if there is one, or else `assumed`. One sender is always left over."""
         count = self.count_attackers(updates) if self.count_attackers else assumed
         return min(count, len(updates) - 1)
+
+    def sample(self, most: int) -> NDArray[np.int64]:
+        """The rows of a random `most` of the validation examples, or of all if there are fewer."""
+        return self.rng.permutation(len(self.labels))[:most]
 
     def class_name(self, label: int) -> str:
         name = self.classes[label] if label < len(self.classes) else str(label)

@@ -1,14 +1,27 @@
 """How alike a model finds the classes: how far training on one moves its logits on another."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from strategies.arrays import Vector, Weights, flatten, unflatten
-from strategies.audit_scores import ClassMeans
 from strategies.context import StrategyContext
 from strategies.vectors import norms
 
 _WIDTH = 16_384
 _SAMPLES = 20
+
+
+class ClassMeans:
+    """From logits for each example to tables of [class of the examples, logit]."""
+
+    def __init__(self, labels: NDArray[np.int64]) -> None:
+        # A class with no validation example has no row, so claims on it cannot be checked.
+        self.classes, rows, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        self._averaging = (np.eye(len(counts)) / counts)[rows].T
+
+    def __call__(self, logits: Vector) -> Vector:
+        table = self._averaging @ logits
+        return table - table.mean(axis=-1, keepdims=True)
 
 
 def likeness(context: StrategyContext, model: Weights, probes: int, reach: float) -> Vector:

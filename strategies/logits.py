@@ -11,6 +11,12 @@ def finite(logits: Vector) -> Vector:
     return np.nan_to_num(logits).clip(-1e30, 1e30)
 
 
+def centred(logits: Vector) -> Vector:
+    """Less each example's mean, which softmax ignores, and each class's, which is only a bias."""
+    logits = logits - logits.mean(axis=-1, keepdims=True)
+    return logits - logits.mean(axis=-2, keepdims=True)
+
+
 def log_softmax(logits: Vector) -> Vector:
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

@@ -40,11 +40,11 @@ class Step(ABC):
 
 
 class MeanOfModels(Combiner):
-    """w = sum(s_i * w_i), where every kept client has the same share s_i."""
+    """w = sum(s_i * w_i), with the cohort's shares s_i."""
 
     def combine(self, cohort: Cohort) -> Outcome:
         kept = cohort.kept_updates()
-        mean = average(kept, [update.client_count for update in kept])
+        mean = average(kept, [update.client_count * update.trust for update in kept])
         return Outcome(mean.model, cohort.weighted(cohort.shares))
 
 

@@ -1,5 +1,6 @@
 """Lets the trusted examples teach, and not only judge."""
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from strategies.arrays import Weights
@@ -31,9 +32,11 @@ class ServerTraining(Pipeline, Step):
         return Stages(steps=[self])
 
     def step(self, cohort: Cohort, combined: Weights | None) -> Weights:
+        rows = np.setdiff1d(np.arange(len(self.context.labels)), self.context.held_out)
         return self.context.train(
             combined or cohort.model,
             lr_factor=self.lr_factor,
             epochs=self.epochs,
             augment=self.augment,
+            rows=rows if len(rows) else None,
         )

@@ -34,11 +34,14 @@ class TorchValidation:
             self.inputs = self.inputs.to(parameter.dtype)
 
     @torch.no_grad()
-    def logits(self, models: Sequence[Weights]) -> NDArray[np.float32]:
+    def logits(
+        self, models: Sequence[Weights], rows: NDArray[np.int64] | None = None
+    ) -> NDArray[np.float32]:
+        inputs = self.inputs if rows is None else self.inputs[rows]
         outputs = []
         for weights in models:
             model = self._loaded(weights).eval()
-            outputs.append(torch.cat([model(batch) for batch in self.inputs.split(4 * _BATCH)]))
+            outputs.append(torch.cat([model(batch) for batch in inputs.split(4 * _BATCH)]))
         return torch.stack(outputs).float().cpu().numpy()
 
     @contextmanager

@@ -38,6 +38,8 @@ class Update:
     metrics: Mapping[str, float] = field(default_factory=dict)
     counts_clients: bool = False
     """Whether it comes from an edge that counts its clients equally, whatever they report."""
+    trust: float = 1.0
+    """What an audit earlier in the chain multiplies its share by."""
 
     @property
     def size(self) -> int:

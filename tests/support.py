@@ -35,7 +35,8 @@ def configured(*assignments, preset="quickstart"):
 
 
 def new_run(parent, *assignments, preset="quickstart"):
-    config = configured(SMALL, *assignments, preset=preset)
+    # In so few rounds the floor would publish its reserve, and hide what the clients did.
+    config = configured(SMALL, "floor=false", *assignments, preset=preset)
     return RunFolder.create(Path(tempfile.mkdtemp(dir=parent)), config)
 
 

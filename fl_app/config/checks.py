@@ -15,7 +15,12 @@ from fl_app.config.model_checks import resolved_model
 from fl_app.config.options import check_options, validate
 from fl_app.config.overrides import Settings, dotted, is_flat
 from fl_app.config.schema import Attack, Component, Config, Data, Strategy
-from fl_app.config.strategy_checks import default_server, refuse_bad_chains, resolved_strategy
+from fl_app.config.strategy_checks import (
+    audits,
+    default_server,
+    refuse_bad_chains,
+    resolved_strategy,
+)
 from fl_app.errors import InputError, blaming
 from strategies.plugins import spelled_like, suggest
 
@@ -45,6 +50,8 @@ def check(settings: Settings, *, is_stored: bool = False) -> Config:
         name = default_server(edge, has_validation=bool(config.data.validation))
         server = server.model_copy(update={"name": name})
     resolved["server"] = resolved_strategy("server", server, config)
+    if "floor" not in settings and not is_stored:
+        resolved["floor"] = audits(edge) or audits(Strategy.model_validate(resolved["server"]))
     if config.attack:
         resolved["attack"] = _attack(config.attack)
     if config.model:

@@ -333,6 +333,9 @@ class Config(Section):
     network: Links = Links()
     calibrate: bool = True
     """Fit one bias a class to the published model. Off by default without a validation set."""
+    floor: bool = False
+    """Never publish a model that is plainly worse than an earlier one, or than one trained on the
+    validation examples alone. On by default where either tier runs `class-audit`."""
     weight_averaging: Annotated[Share, Field(lt=1)] = 0.0
     """Publish a moving average of the rounds' models. 0 publishes the last model.
 
@@ -372,6 +375,7 @@ class Config(Section):
         if not self.data.validation:
             needs_validation = {
                 "calibrate": self.calibrate,
+                "floor": self.floor,
                 "data.scoring": self.data.scoring,
                 "outliers.screen": self.outliers and self.outliers.screen,
             }

@@ -74,6 +74,10 @@ def default_server(edge: Strategy | None, has_validation: bool) -> str:
     return "fedavg"
 
 
+def audits(section: Strategy | None) -> bool:
+    return section is not None and _has_stage(section, ClassAudit)
+
+
 def refuse_bad_chains(config: Config) -> None:
     """`config` is resolved, so each stage is known to build."""
     for key, section in (("edge", config.edge), ("server", config.server)):

@@ -24,6 +24,7 @@ from fl_app.config.names import flower_app
 from fl_app.config.schema import Config
 from fl_app.errors import InputError
 from fl_app.experiment.model_parts import Base, ModelParts
+from strategies import floor
 from strategies.arrays import Weights, likely_parameters
 from strategies.context import StrategyContext
 from strategies.plugins import describe
@@ -83,6 +84,18 @@ class Runtime:
     def encoded_scoring(self) -> Examples:
         return self.model_parts.encode(self.scoring)
 
+    @cached_property
+    def folds(self) -> Indices:
+        """The floor's fold for each scoring example, or -1 where `server-training` uses it."""
+        # Their order is stratified, so each stretch of them has the class shares of the whole.
+        folds = np.arange(len(self.scoring)) * floor.FOLDS // len(self.scoring)
+        if self.scoring.groups is not None:
+            folds = np.unique(self.scoring.groups, return_inverse=True)[1] % floor.FOLDS
+        sections = filter(None, (self.config.edge, self.config.server))
+        if any(stage.name == "server-training" for each in sections for stage in each.stages):
+            folds[folds > 0] = -1
+        return folds
+
     def rng(self, purpose: str, *place: int) -> np.random.Generator:
         if self.is_real:
             return np.random.default_rng()
@@ -114,8 +127,8 @@ class Runtime:
         batches = self.rng("validation batches", request.step)
 
         # The trainer sets fixed seeds, which must not reach what the strategy draws next.
-        def logits(models: Sequence[Weights]) -> NDArray[np.float32]:
-            found = self.trainer.logits(models, self._resident)
+        def logits(models: Sequence[Weights], rows: Indices | None = None) -> NDArray[np.float32]:
+            found = self.trainer.logits(models, self._placed(rows))
             self.refresh_generators()
             return found
 
@@ -142,10 +155,8 @@ class Runtime:
                 lr=lr_factor * recipe.lr,
                 augment=recipe.augment or (augment and self.encoded_scoring.are_images),
             )
-            examples = self._resident
-            if rows is not None:
-                examples = self.trainer.place(self.encoded_scoring[rows])
-            [(_, trained)] = self.trainer.train(weights, [Job(examples, batches)], recipe)
+            job = Job(self._placed(rows), batches)
+            [(_, trained)] = self.trainer.train(weights, [job], recipe)
             self.refresh_generators()
             if isinstance(trained, Exception):
                 raise trained
@@ -159,8 +170,12 @@ class Runtime:
             rng=rng,
             classes=self.task.classes,
             module=module,
+            held_out=np.flatnonzero(self.folds >= 0) if self.config.floor else np.arange(0),
             inputs=lambda rows: self.trainer.inputs(self._resident, rows),
         )
+
+    def _placed(self, rows: Indices | None) -> Placed:
+        return self._resident if rows is None else self.trainer.place(self.encoded_scoring[rows])
 
     @cached_property
     def _resident(self) -> Placed:

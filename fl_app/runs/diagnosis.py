@@ -35,6 +35,7 @@ class WarningCode(StrEnum):
     MOSTLY_DROPPED = "mostly-dropped"
     NO_BETTER_THAN_GUESSING = "no-better-than-guessing"
     ALWAYS_FAILED = "always-failed"
+    RESERVE_PUBLISHED = "reserve-published"
 
 
 Warnings = dict[WarningCode, str]
@@ -42,6 +43,12 @@ Warnings = dict[WarningCode, str]
 
 def has_changed(record: Record) -> bool:
     return record["updated"] and record.get("change", 1.0) > _ROUNDING
+
+
+def is_working(record: Record) -> bool:
+    """Under the floor, a round whose replies are all dropped still improves the reserve."""
+    has_floor = "published_round" in record
+    return has_changed(record) or (has_floor and record["usable_replies"] > 0)
 
 
 def last_measured(rounds: Sequence[Record], metrics: Metrics) -> Record:
@@ -68,9 +75,17 @@ def diagnose(
 ) -> Warnings:
     """`reasons` counts why replies were dropped."""
     changed = list(map(has_changed, rounds))
-    if not any(changed):
-        return {WarningCode.NEVER_CHANGED: never_changed(config, rounds, reasons)} if rounds else {}
     found: Warnings = {}
+    if rounds and not any(changed):
+        found[WarningCode.NEVER_CHANGED] = never_changed(config, rounds, reasons)
+    if rounds and rounds[-1].get("published_round") == 0:
+        found[WarningCode.RESERVE_PUBLISHED] = (
+            "The published model was trained on the validation examples alone, because that beat "
+            "the federation's. Train for more rounds, or set floor: false to publish the "
+            "federation's model anyway."
+        )
+    if not any(changed):
+        return found
     kind = task_kind(config)
     metrics, metric = kind.metrics, kind.metrics.main
     last = last_measured(rounds, metrics)

@@ -54,11 +54,13 @@ class Checkpoint:
     states: dict[str, bytes]
     """Each strategy's state: the server's and, in simulation, the edges'."""
     average: Weights = field(default_factory=dict)
-    """Under `weight_averaging`, the model to publish."""
+    """Under `weight_averaging`, the moving average of the models."""
+    stand_in: Weights = field(default_factory=dict)
+    """What the floor has chosen to publish in place of those, if anything."""
 
     @property
     def published(self) -> Weights:
-        return self.average or self.model
+        return self.stand_in or self.average or self.model
 
 
 class RunFolder:
@@ -177,7 +179,9 @@ class RunFolder:
             arrays, _ = read_tensors(self.checkpoint_file)
             states = {name: state.tobytes() for name, state in _under("state/", arrays).items()}
             model, average = _under("model/", arrays), _under("average/", arrays)
-            checkpoint = Checkpoint(self.completed_rounds(), model, states, average)
+            checkpoint = Checkpoint(
+                self.completed_rounds(), model, states, average, _under("stand-in/", arrays)
+            )
         header = csv_text([DECISION_COLUMNS]).encode()
         write_atomically(self.rounds_file, self.committed(self.rounds_file))
         write_atomically(self.decisions_file, self.committed(self.decisions_file) or header)
@@ -196,6 +200,7 @@ class RunFolder:
         }
         arrays = {f"model/{name}": values for name, values in checkpoint.model.items()}
         arrays |= {f"average/{name}": values for name, values in checkpoint.average.items()}
+        arrays |= {f"stand-in/{name}": values for name, values in checkpoint.stand_in.items()}
         arrays |= {f"state/{k}": np.frombuffer(v, np.uint8) for k, v in checkpoint.states.items()}
         write_tensors(self.checkpoint_file, arrays, progress)
 

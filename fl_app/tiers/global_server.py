@@ -16,14 +16,15 @@ from fl_app.experiment.hierarchy import Hierarchy
 from fl_app.experiment.manifest import update_clients
 from fl_app.experiment.runtime import use_threads
 from fl_app.experiment.threads import thread_count
-from fl_app.runs.diagnosis import has_changed, patience
+from fl_app.runs.diagnosis import is_working, patience
 from fl_app.runs.folder import Checkpoint, RunFolder
 from fl_app.runs.summary import summarise
+from fl_app.tiers.adoption import adopt
 from fl_app.tiers.flower_client import first_model
 from fl_app.tiers.flower_private import can_evaluate
 from fl_app.tiers.recorder import Recorder
 from fl_app.tiers.tier import Tier
-from strategies.arrays import Weights, cast_like, fits, flatten, weighted_mean
+from strategies.arrays import Weights, fits, flatten
 from strategies.metrics import values_of
 from strategies.vectors import norms
 
@@ -55,12 +56,11 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
     checkpoint = folder.rewind() or Checkpoint(0, initial, {})
     if not fits(checkpoint.model, initial):
         raise RunError("the checkpoint does not fit the model, whose code must have changed")
-    model, states = initial | checkpoint.model, dict(checkpoint.states)
-    average = checkpoint.average
+    checkpoint = replace(checkpoint, model=initial | checkpoint.model)
     if checkpoint.round < config.rounds:  # those of a shorter run would pass for this one's
         shutil.rmtree(folder.personal_file(0).parent, ignore_errors=True)
     summarise(folder, "running")
-    has_moved = any(map(has_changed, folder.rounds()))
+    has_moved = any(map(is_working, folder.rounds()))
 
     threads = thread_count(config, runtime.stack_size)
     # Each round is measured and saved while the next is under way.
@@ -70,6 +70,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
         for number in range(checkpoint.round + 1, config.rounds + 1):
             if not has_moved and number > patience(config):
                 break
+            model, states = checkpoint.model, dict(checkpoint.states)
             tier = replace(tier, hierarchy=nodes.hierarchy)
             offer = RoundRequest(round=number, step=number, nodes=nodes.ids, model=model)
             send = partial(nodes.send, states=states)
@@ -78,14 +79,14 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
             facts["change"] = _change(model, result.model or model, runtime.parameters(model))
             facts["device"] = ", ".join(sorted(nodes.devices)) or device_name(runtime.device)
             facts["threads"] = threads
-            model, has_moved = result.model or model, has_moved or has_changed(facts)
-            if past := config.weight_averaging:
-                average = cast_like(
-                    weighted_mean([average or model, model], [past, 1 - past]), model
-                )
+            checkpoint = Checkpoint(number, result.model or model, states, checkpoint.average)
+            checkpoint, floor_facts = adopt(runtime, checkpoint, initial)
+            facts |= floor_facts
+            has_moved = has_moved or is_working(facts)
             metrics = values_of(result.means)
             if evaluates:
-                measured = tier.evaluate(replace(offer, model=average or model), send)
+                send = partial(nodes.send, states=checkpoint.states)
+                measured = tier.evaluate(replace(offer, model=checkpoint.published), send)
                 metrics |= {
                     "eval_" + k.removeprefix("eval_"): v for k, v in measured.metrics.items()
                 }
@@ -95,7 +96,6 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
                 saving.result()
             facts["seconds"] = (now := time.perf_counter()) - began
             began = now
-            checkpoint = Checkpoint(number, model, dict(states), average)
             saving = saver.submit(recorder.record, checkpoint, facts, metrics, decisions)
         if saving:
             saving.result()
@@ -107,7 +107,7 @@ def run_rounds(tier: Tier, recorder: Recorder, nodes: Nodes) -> None:
         if recorder.observer and config.data.local_test:
             recorder.observer.show_local_tests()
         notes = recorder.published_notes
-        evaluate_at_clients(folder, recorder.hierarchy, nodes, average or model, notes, initial)
+        evaluate_at_clients(folder, recorder.hierarchy, nodes, checkpoint.published, notes, initial)
     summarise(folder, "completed")
 
 

@@ -67,7 +67,7 @@ class Recorder:
 
     @cached_property
     def _best_validation(self) -> float:
-        return best_of(self.folder).get(self._metrics.validation, -math.inf)
+        return best_of(self.folder).get(self._metrics.validation) or -math.inf
 
     def account(self, result: RoundResult, model: Weights) -> tuple[dict[str, Any], list[Decision]]:
         """The round's figures, and the decisions of both tiers."""
@@ -132,6 +132,8 @@ class Recorder:
         # The last five rounds are always measured, since the summary gives their mean.
         if number > config.rounds - 5 or number % config.evaluate_every == 0:
             figures, bias = self.evaluator.measure(checkpoint.published, number == config.rounds)
+            if facts.get("published_round") == 0:  # the reserve was trained on those examples
+                figures |= {key: None for key in figures if key.startswith("validation_")}
             # The model goes first: a crash in between repeats the round, which gives the same.
             self._publish(checkpoint, bias, figures[self._metrics.validation])
         record = {"round": number} | figures | facts
@@ -166,6 +168,8 @@ class Recorder:
         if validation is not None and validation > self._best_validation:
             write_tensors(self.folder.best_file, model, notes)
             self._best_validation = validation
+        elif checkpoint.stand_in and self._best_validation == -math.inf:
+            write_tensors(self.folder.best_file, model, notes)  # the reserve is all there is yet
         if checkpoint.round == self.folder.config.rounds:
             model, notes = with_base(model_parts, model, notes)
         write_tensors(self.folder.model_file, model, notes)

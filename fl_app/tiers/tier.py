@@ -67,8 +67,9 @@ class Tier:
         )
 
     def _edge_sizes(self) -> dict[int, int] | None:
-        section = self.runtime.config.edge
-        kinds = [registry.strategy_class(stage.name) for stage in section.stages] if section else []
+        config = self.runtime.config
+        stages = [*config.server.stages, *(config.edge.stages if config.edge else ())]
+        kinds = [registry.strategy_class(stage.name) for stage in stages]
         if any(getattr(kind, "counts_clients", False) for kind in kinds):
             return {edge: len(members) for edge, members in enumerate(self.hierarchy.edges)}
         return None

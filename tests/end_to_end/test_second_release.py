@@ -39,12 +39,13 @@ EXPERIMENTS = {
         "topology": {"clients": 6, "edges": 2},
         "model": {"name": "cnn", "batch_norm": True},
         "training": {"epochs": 1, "lr": 0.002},
-        "edge": {"name": "class-audit", "then": "median"},
+        "edge": {"name": "accuracy-filter", "then": "median"},
         "server": {"name": "trimmed-mean", "then": {"name": "server-momentum", "mu": 0.7}},
         "attack": {"name": "label-flip", "clients": 0.2},
         "weight_averaging": 0.5,
     },
-    "table": {  # with the default strategies, and personal models since its clients have names
+    "table": {  # with personal models, since its clients have names
+        "edge": "accuracy-filter",
         "data": {"name": "admissions.csv", "label": "outcome", "client": "hospital"},
         "training": {"epochs": 1, "lr": 0.005},
     },
@@ -174,6 +175,18 @@ def test_a_killed_run_predicts_as_it_did_and_resumes_to_the_unbroken_runs_end(st
     stored.assert_ends_as_the_unbroken_run(folder)
 
 
+def test_a_killed_run_under_the_audit_goes_on_under_todays_rule(old):
+    experiment = EXPERIMENTS["images"] | {"edge": {"name": "class-audit", "then": "trigger-scan"}}
+    config, folder = old.home / "audited.yaml", RunFolder(old.home / "audited")
+    config.write_text(yaml.safe_dump(COMMON | {"workers": 1} | experiment))
+    old.kill_in_mid_run([["run", config, "--out", folder.path]], folder, after_round=20)
+    before = folder.rounds()[-1]["accuracy"]
+    with continued(folder):
+        hedgerow("resume", folder.path)
+    assert (folder.config.floor, folder.config.edge.options["bound"]) == (False, 4)
+    assert folder.summary()["accuracy"] >= before - 0.05
+
+
 def test_personal_models_resume_to_those_of_the_unbroken_run_after_a_kill_in_the_local_tests(
     table, tmp_path
 ):
@@ -248,6 +261,7 @@ def test_bundles_on_their_own_tables_resume_to_the_unbroken_runs_end(old):
             "experiment": COMMON
             | {
                 "data": {"label": "outcome", "drop": ["hospital"]},
+                "edge": "accuracy-filter",
                 "training": {"epochs": 2, "batch_size": 256, "lr": 0.02},
             },
             "server": federation.plan["server"] | {"test": "test.csv", "validation": "own.csv"},

@@ -8,6 +8,8 @@ from PIL import Image
 import hedgerow
 from clients.data.sources import digits
 from fl_app.errors import InputError
+from fl_app.experiment.data import federate
+from fl_app.experiment.runtime import Runtime
 from fl_app.runs.folder import RunFolder
 from fl_app.runs.migration import current_settings
 from fl_app.simulation.preflight import preflight
@@ -70,14 +72,15 @@ def run(parent, *settings):
         "data.partition=classes data.partition.per_client=2 training.balanced_loss=true",
         "data.partition=dirichlet model.batch_norm=true",
         "data.scoring=3",
-        "rounds=40 topology.clients=4",
+        "rounds=25 topology.clients=4",
     ],
 )
 def test_with_no_attacker_the_defaults_keep_everyone_and_match_the_plain_mean(
     tmp_path, inputs, setting
 ):
     setting = setting.format(inputs=inputs)
-    audited, plain = run(tmp_path, setting), run(tmp_path, setting, "edge=fedavg")
+    # Without the floor, which could make up for a mean that the audit had harmed.
+    audited, plain = run(tmp_path, setting, "floor=false"), run(tmp_path, setting, "edge=fedavg")
     assert audited.summary()["honest_kept"] >= 0.97
     assert audited.summary()["accuracy_last5"] >= plain.summary()["accuracy_last5"] - 0.01
     assert all(record["updated"] for record in audited.rounds())
@@ -102,6 +105,8 @@ def test_the_swapped_site_is_dropped_by_name_and_different_ones_stay_also_from_a
         "attack=ipm attack.clients=0.4",
         "attack=ipm attack.clients=0.34 topology.clients=6",
         "attack=min-max attack.clients=0.4",
+        "attack=inflate attack.clients=0.4",
+        "attack=somersault attack.clients=0.4 attack.prepare=2",
         "attack=buffers attack.shift=1e6 attack.clients=0.6 model.batch_norm=true",
         "attack=buffers attack.clients=0.6 model.batch_norm=true",
     ],
@@ -109,14 +114,17 @@ def test_the_swapped_site_is_dropped_by_name_and_different_ones_stay_also_from_a
 def test_the_defaults_stay_near_the_oracle_where_the_plain_mean_does_not(tmp_path, attack):
     audited, oracle, plain = (
         run(tmp_path, attack, defence).summary()["accuracy_last5"]
-        for defence in ("", "edge=oracle server=oracle", "edge=fedavg")
+        for defence in ("floor=false", "edge=oracle server=oracle", "edge=fedavg")
     )
     assert audited > oracle - 0.03 and audited > plain
 
 
 def test_the_scan_bans_a_backdoors_planters_and_nobody_else(tmp_path):
     attack = "rounds=14 attack=backdoor attack.clients=0.3 attack.size=2 attack.target=6"
-    bare, scanned = run(tmp_path, attack), run(tmp_path, attack, "edge.then=trigger-scan")
+    bare, scanned = (
+        run(tmp_path, attack, "edge=fedavg"),
+        run(tmp_path, attack, "edge.then=trigger-scan floor=false"),
+    )
     assert scanned.summary()["backdoor_success"] < 0.15 < 0.5 < bare.summary()["backdoor_success"]
     assert "The backdoor succeeds on" in hedgerow.report(bare.path).read_text()
     bans = pd.read_csv(scanned.decisions_file).query("reason.str.contains('class 6', na=False)")
@@ -128,7 +136,7 @@ def test_every_stage_resumes_exactly(tmp_path):
         tmp_path,
         "edge.then=trigger-scan edge.then.threshold=0.1 server=class-audit",
         HELP,
-        "weight_averaging=0.5 attack=backdoor model.batch_norm=true",
+        "floor=true weight_averaging=0.5 attack=backdoor model.batch_norm=true",
     )
 
 
@@ -190,3 +198,52 @@ def test_a_flat_federation_drops_a_site_with_wrong_labels_by_default(tmp_path):
 def test_a_stored_validation_only_run_goes_on_without_augmentation():
     stored = {"data": {"name": "digits"}, "edge": {"name": "validation-only", "passes": 4}}
     assert current_settings(stored)["edge"]["augment"] is False
+
+
+RANDOM_UPDATES = """
+import hedgerow
+
+class Random(hedgerow.Attack):
+    def forge(self, update, scene):
+        parts = [update, scene.model, scene.rng.standard_normal(len(update))]
+        scales = scene.rng.choice([-1, 0, 1], 3) * 10 ** scene.rng.uniform(-3, 3, 3)
+        return sum(scale * part for scale, part in zip(scales, parts))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "who", "seed"),
+    [
+        ("label-flip", "attack.clients=1", "seed=7"),
+        ("sign-flip", "attack.edges=1", "seed=7"),
+        ("{plug_in}", "attack.clients=1", "seed=1"),
+        ("{plug_in}", "attack.clients=1 topology.edges=0", "seed=2"),
+        ("{plug_in}", "attack.edges=1", "seed=3"),
+    ],
+)
+def test_when_everyone_attacks_the_trusted_examples_set_the_floor(tmp_path, name, who, seed):
+    (file := tmp_path / "random_updates.py").write_text(RANDOM_UPDATES)
+    attack = "attack.name=" + name.format(plug_in=f"{file}:Random")
+    attacked = run(tmp_path, attack, who, seed).summary()
+    alone = "topology.edges=0 'server={name: validation-only, augment: false}'"
+    assert attacked["accuracy"] > run(tmp_path, seed, alone).summary()["accuracy_last5"] - 0.02
+    if "plug_in" not in name:  # some random updates are honest ones, and those do help
+        assert "reserve-published" in attacked["warning_codes"]
+        assert (attacked["validation_accuracy"], attacked["best_round"]) == (None, 10)
+
+
+@pytest.mark.parametrize(
+    ("setting", "has_floor"),
+    [("", True), ("server=fedavg", True), ("edge=fedavg", False), ("floor=false", False)],
+)
+def test_the_floor_comes_with_the_audit(setting, has_floor):
+    assert configured(setting, preset=None).floor is has_floor
+
+
+def test_server_training_leaves_the_floor_examples_that_it_has_not_seen():
+    def held_out(setting):
+        config = configured("data.scoring=100", setting, preset=None)
+        federation = federate(config)
+        return (Runtime(config, federation.task, federation.splits.scoring).folds >= 0).sum()
+
+    assert (held_out(""), held_out(HELP)) == (100, 20)

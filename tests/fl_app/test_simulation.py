@@ -223,12 +223,13 @@ def test_an_inflated_count_sways_only_a_weighted_mean(simulate):
 )
 def test_the_class_audit_keeps_up_with_the_oracle(simulate, setting):
     audited, oracle = (
-        simulate(LEARNS, setting, f"calibrate=true rounds=10 edge={edge}").summary()
+        Run(simulate(LEARNS, setting, f"calibrate=true rounds=10 edge={edge}"))
         for edge in ("class-audit", "oracle")
     )
-    assert audited["accuracy"] > oracle["accuracy"] - 0.06
-    assert audited["malicious_kept"] < 0.3
-    assert oracle["malicious_kept"] == 0
+    assert audited.summary["accuracy"] > oracle.summary["accuracy"] - 0.06
+    rows = audited.decisions.dropna(subset="client")
+    assert rows.weight[rows.malicious == 1].sum() < 0.2 * rows.weight.sum()
+    assert oracle.summary["malicious_kept"] == 0
 
 
 def test_the_audit_at_the_server_screens_a_compromised_edge(simulate):

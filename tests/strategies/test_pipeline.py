@@ -17,7 +17,7 @@ from tests.support import context, updates, vector
 
 class DropNegative(Filter):
     def judge(self, cohort):
-        return cohort.dropping(cohort.changes[:, 0] < 0, Code.REVERSED)
+        return cohort.dropping(cohort.changes[:, 0] < 0, Code.POINTS_AWAY)
 
 
 class ClipToFour(Bound):
@@ -49,7 +49,7 @@ def test_filters_then_bounds_then_the_mean_then_steps():
     assert outcome.model["w"] == [100 + (11 + 14) / 2]
     assert [(v.kept, v.weight, v.code) for v in outcome.verdicts] == [
         (True, 0.5, ""),
-        (False, 0, "reversed"),
+        (False, 0, "points-away"),
         (True, 0.5, ""),
     ]
 
