@@ -10,6 +10,9 @@ from strategies.pipeline import Bound, Filter, MeanOfChanges, Pipeline, Stages
 from strategies.trusted_bounds import LimitEffect, LimitGrowth, LimitLength
 from strategies.weighting import WeighByEffect, WeighByHarm
 
+_HONEST_LENGTH = 2.0
+"""For the same effect, an honest update is up to this many times as long as the trusted step."""
+
 
 class ClassAudit(Pipeline):
     """Needs no attacker count, no honest majority, and nothing that a sender says of itself."""
@@ -24,7 +27,7 @@ class ClassAudit(Pipeline):
         *,
         threshold: float = 0.0,
         history: PositiveInt = 10,
-        bound: PositiveFloat = 4.0,
+        bound: PositiveFloat = 2.0,
         probes: PositiveInt = 3,
     ) -> None:
         self.context, self.threshold, self.history = context, threshold, history
@@ -39,7 +42,7 @@ class ClassAudit(Pipeline):
             LimitEffect(context),
             ClassMatch(context, self.scores, self.history, self.threshold, self.probes),
             LimitGrowth(context, sign=-1),  # only now, since undoing the model is evidence
-            LimitLength(context, self.bound),
+            LimitLength(context, self.bound * _HONEST_LENGTH),
             TrustedBuffers(context),
             WeighByEffect(context),
             WeighByHarm(context, self.log_weights),

@@ -76,8 +76,7 @@ def warning_code(warning: str) -> str:
 def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict[str, Any]:
     """A resolved config, from a run's folder or a bundle. Format 1 had no `data.range`."""
     if "floor" not in stored:  # before format 3
-        tiers = {tier: _with_bound(stored[tier]) for tier in ("edge", "server") if tier in stored}
-        stored = stored | tiers | {"floor": False}
+        stored = stored | {"floor": False}
     data = stored.get("data")
     if not isinstance(data, dict) or "range" in data or not isinstance(data.get("name"), str):
         return stored
@@ -94,15 +93,6 @@ def current_settings(stored: dict[str, Any], has_own_data: bool = False) -> dict
     if data["name"] in medical.catalogue() and (data.get("size") or 0) >= 64:
         return stored | {"data": data | {"subset": "28"}}
     return stored
-
-
-def _with_bound(section: Any) -> Any:
-    """The audit's `bound` has other units now, in which its default is 4 and not 2."""
-    if not isinstance(section, dict):
-        return section
-    if section.get("name") == "class-audit" and "bound" in section:
-        section = section | {"bound": 2 * section["bound"]}
-    return section | {"then": _with_bound(section["then"])} if "then" in section else section
 
 
 def stored_task(notes: dict[str, Any]) -> Task:

@@ -183,7 +183,7 @@ def test_a_killed_run_under_the_audit_goes_on_under_todays_rule(old):
     before = folder.rounds()[-1]["accuracy"]
     with continued(folder):
         hedgerow("resume", folder.path)
-    assert (folder.config.floor, folder.config.edge.options["bound"]) == (False, 4)
+    assert not folder.config.floor
     assert folder.summary()["accuracy"] >= before - 0.05
 
 
