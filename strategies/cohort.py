@@ -50,7 +50,7 @@ class Cohort:
 
     @property
     def changes(self) -> Vector:
-        """One row for each update as it came: its parameters minus the model's."""
+        """A row for each update: its parameters minus the model's, or what `with_changes` gave."""
         return self.once(changes, self.model, self.updates, self.parameters)
 
     @property

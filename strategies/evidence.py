@@ -1,6 +1,7 @@
 """What the validation examples show of each update, beside a step that the server took itself."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Evidence:
     """How each bounded update changes them, as [update, example, class]."""
     trusted_effect: Vector
 
+    @cached_property
     def relative_sizes(self) -> Vector:
         """|effect of each update| / |effect of the trusted step|, leaving out shifts of a class.
 

@@ -85,7 +85,7 @@ class LimitLength(Bound):
     multiple: float
 
     def bound(self, cohort: Cohort) -> Cohort:
-        sizes = evidence_on(cohort, self.context).relative_sizes()
+        sizes = evidence_on(cohort, self.context).relative_sizes
         radii = self.multiple * (norms(trusted_step(cohort, self.context)) or np.inf) * sizes
         return cohort.rescaled(clipping_factors(cohort.bounded_lengths, radii))
 

@@ -33,7 +33,7 @@ class WeighByEffect(Bound):
     context: StrategyContext
 
     def bound(self, cohort: Cohort) -> Cohort:
-        sizes = evidence_on(cohort, self.context).relative_sizes()
+        sizes = evidence_on(cohort, self.context).relative_sizes
         return cohort.trusting(np.clip(sizes / _FULL_EFFECT, 1e-6, 1))
 
 
